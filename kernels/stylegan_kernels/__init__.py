@@ -1,0 +1,27 @@
+"""StyleGAN's ops. Each has one public function, one PyTorch reference, and the kernels that beat it."""
+
+from stylegan_kernels.backends import BackendError, backend_problems, best_backend, use_backend
+from stylegan_kernels.deferred import RISK_LIMIT, Deferred
+from stylegan_kernels.layer.op import synthesis_layer
+from stylegan_kernels.layer.options import LayerOptions
+from stylegan_kernels.linear.op import grouped_linear
+from stylegan_kernels.noise.op import seeded_noise
+from stylegan_kernels.rgb.op import to_rgb
+from stylegan_kernels.rgb.reference import to_uint8
+from stylegan_kernels.weights import Weight
+
+__all__ = [
+    "RISK_LIMIT",
+    "BackendError",
+    "Deferred",
+    "LayerOptions",
+    "Weight",
+    "backend_problems",
+    "best_backend",
+    "grouped_linear",
+    "seeded_noise",
+    "synthesis_layer",
+    "to_rgb",
+    "to_uint8",
+    "use_backend",
+]

@@ -1,0 +1,166 @@
+"""The one place that decides whether an op runs in CUDA C++, in Triton or in PyTorch."""
+
+import contextlib
+import functools
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+BACKENDS = ("cuda", "triton", "reference")  # fastest first
+ENVIRONMENT_VARIABLE = "STYLEGAN_FAST_BACKEND"
+MIN_CAPABILITY = (8, 0)
+
+_scope = threading.local()
+_failures: dict[str, str] = {}  # backends that broke in use, and how
+
+
+class BackendError(RuntimeError):
+    """A backend that was asked for by name cannot run."""
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Within this thread, ops use `name` where it has a kernel for the call, else the next slower backend.
+
+    If `name` cannot run at all on an op's device, the op raises `BackendError`. "auto" never raises.
+    """
+    _check_name(name, "use_backend")
+    previous = getattr(_scope, "name", None)
+    _scope.name = name
+    try:
+        yield
+    finally:
+        _scope.name = previous
+
+
+def requested_backend() -> str:
+    name = getattr(_scope, "name", None) or os.environ.get(ENVIRONMENT_VARIABLE) or "auto"
+    _check_name(name, ENVIRONMENT_VARIABLE)
+    return name
+
+
+def backend_problems(device: torch.device | str) -> dict[str, str | None]:
+    """For each backend, why it cannot run on `device`, or None if it can."""
+    return {name: _problem(name, torch.device(device)) for name in BACKENDS}
+
+
+def best_backend(device: torch.device | str) -> str:
+    """The fastest backend that ops on `device` will use."""
+    device, name = torch.device(device), requested_backend()
+    if name != "auto":
+        if problem := _problem(name, device):
+            raise BackendError(f"the {name} backend cannot run on {device}: {problem}")
+        return name
+    if device.type != "cuda":
+        return "reference"
+    return next(name for name in BACKENDS if _problem(name, device) is None)
+
+
+def wants_gradient(tensors: Sequence[Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def dispatch(
+    op: str, args: tuple[Any, ...], tensors: Sequence[Tensor], refusals: Mapping[str, str | None], backend: str | None
+) -> Any:
+    """Calls `run(*args)` in the module `<op>/<backend>.py`.
+
+    `refusals` has an entry for each kernel of the op: why it cannot take this call, or None if it can.
+    A `backend` given here must run this very call.
+    """
+    device = tensors[0].device
+    if backend is not None:
+        _check_name(backend, "backend")
+    if backend not in (None, "auto"):
+        assert backend is not None
+        if problem := _problem(backend, device) or _refusal(backend, tensors, refusals):
+            raise BackendError(f"the {backend} backend cannot run this {op} op on {device}: {problem}")
+        return _run(op, backend, args, device)
+    for name in BACKENDS[BACKENDS.index(best_backend(device)) : -1]:
+        if _problem(name, device) or _refusal(name, tensors, refusals):
+            continue
+        try:
+            return _run(op, name, args, device)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # Triton reports a missing or broken toolchain with many types
+            if requested_backend() != "auto":
+                raise
+            _failures[name] = f"its {op} kernel failed ({type(error).__name__}: {error})"
+            warnings.warn(f"stylegan-fast: not using the {name} backend: {_failures[name]}", stacklevel=3)
+    return _run(op, "reference", args, device)
+
+
+@functools.cache
+def extension() -> ModuleType | None:
+    try:
+        return importlib.import_module("stylegan_kernels._C")
+    except ImportError:
+        return None
+
+
+def _run(op: str, backend: str, args: tuple[Any, ...], device: torch.device) -> Any:
+    run = importlib.import_module(f"stylegan_kernels.{op}.{backend}").run
+    if backend == "reference":
+        with torch.autocast(device.type, enabled=False):
+            return run(*args)
+    # Kernels launch on the current device, whatever device their arguments are on.
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        return run(*args)
+
+
+def _refusal(backend: str, tensors: Sequence[Tensor], refusals: Mapping[str, str | None]) -> str | None:
+    if backend == "reference":
+        return None
+    if wants_gradient(tensors):
+        return "only the reference has gradients"
+    if torch.jit.is_tracing():
+        return "torch.jit.trace cannot record kernels"
+    if any(t.dtype == torch.float64 for t in tensors):
+        return "only the reference computes in float64"
+    return refusals.get(backend, "the op has no such kernel")
+
+
+def _problem(backend: str, device: torch.device) -> str | None:
+    if backend == "reference":
+        return None
+    if problem := _failures.get(backend) or _triton_problem(device):  # the CUDA kernels work between Triton's
+        return problem
+    if backend == "cuda":
+        module = extension()
+        if module is None:
+            return "the extension is not built; reinstall with nvcc on PATH"
+        if module.emulated != (device.type == "cpu"):
+            return f"the extension is not built for a {device.type} device"
+        if "triton" in _failures:
+            return "it needs the triton backend"
+    return None
+
+
+@functools.cache
+def _triton_problem(device: torch.device) -> str | None:
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    if device.type != "cuda" and not (interpreted and device.type == "cpu"):
+        return "it needs a CUDA device"
+    if device.type == "cuda":
+        if torch.version.hip:
+            return "it needs an NVIDIA GPU"
+        if (capability := torch.cuda.get_device_capability(device)) < MIN_CAPABILITY:
+            return "it needs compute capability {}.{}; this GPU has {}.{}".format(*MIN_CAPABILITY, *capability)
+    try:
+        importlib.import_module("triton")
+    except ImportError as error:
+        return f"Triton cannot be imported ({error})"
+    return None
+
+
+def _check_name(name: str, origin: str) -> None:
+    if name != "auto" and name not in BACKENDS:
+        raise BackendError(f"{origin}: unknown backend {name!r}; choose auto, {', '.join(BACKENDS)}")

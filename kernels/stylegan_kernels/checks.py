@@ -1,0 +1,54 @@
+"""Argument checks shared by the ops. Kernels take bare addresses, so nothing reaches them unchecked."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.weights import Weight
+
+STORAGE_DTYPES = (torch.float16, torch.float32, torch.float64)
+
+# Kernels index within one sample in 32 bits, and the batch is a launch grid's last axis.
+MAX_SAMPLE_ELEMENTS = 2**30
+MAX_KERNEL_BATCH = 65535
+
+
+def check_tensor(name: str, tensor: Tensor, shape: Sequence[int | None], device: torch.device) -> None:
+    """`None` in `shape` stands for any size."""
+    fits = tensor.ndim == len(shape) and all(
+        want is None or want == got for want, got in zip(shape, tensor.shape, strict=True)
+    )
+    if not fits:
+        wanted = ", ".join("*" if size is None else str(size) for size in shape)
+        raise ValueError(f"{name} has shape {list(tensor.shape)}; expected [{wanted}]")
+    if not tensor.is_floating_point():
+        raise TypeError(f"{name} is {tensor.dtype}; expected a floating-point tensor")
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but the input is on {device}")
+
+
+def check_vector(name: str, vector: Weight, length: int, device: torch.device) -> None:
+    """Any shape will do if it has `length` values: other projects store vectors as [1, C, 1, 1]."""
+    check_tensor(name, vector.stored.flatten(), (length,), device)
+
+
+def check_deferred(x: Deferred) -> None:
+    check_tensor("x", x.raw, (None,) * 4, x.raw.device)
+    batch, channels, height, width = x.raw.shape
+    if channels * height * width == 0:
+        raise ValueError(f"x has shape {list(x.raw.shape)}; only the batch may be empty")
+    if x.affine is not None:
+        check_tensor("x.affine", x.affine, (batch, 2, channels), x.raw.device)
+    if x.risks is not None:
+        check_tensor("x.risks", x.risks, (batch, None), x.raw.device)
+
+
+def size_problem(batch: int, sample_elements: int) -> str | None:
+    """Why no kernel can take a tensor of this size, if so."""
+    if not 0 < batch <= MAX_KERNEL_BATCH:
+        return f"kernels take batches of 1 to {MAX_KERNEL_BATCH}"
+    if sample_elements > MAX_SAMPLE_ELEMENTS:
+        return f"kernels take at most {MAX_SAMPLE_ELEMENTS} values a sample"
+    return None

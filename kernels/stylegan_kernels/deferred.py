@@ -1,0 +1,61 @@
+"""An activation whose normalisation is left to the op that reads it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+PIXEL_NORM_EPSILON = 1e-8
+
+# Rounding to float16 adds a relative error of about 2.1e-4 * sqrt(risk) to the image, beside the 1e-3 that
+# every sample has. Beyond this limit the sum could pass 3e-3, so the sample must be redone in float32.
+RISK_LIMIT = 100.0
+
+# Below this magnitude, float16's subnormal steps (in the values, and in weights small enough to make them)
+# outweigh its relative rounding.
+UNDERFLOW_FLOOR = 2.0**-8
+
+
+def wide_dtype(storage: torch.dtype) -> torch.dtype:
+    """The type in which values stored as `storage` are computed."""
+    return torch.float64 if storage == torch.float64 else torch.float32
+
+
+class Deferred(NamedTuple):
+    """Stands for `raw * scale + shift`, where `raw` is first normalised over channels if `pixel_norm`."""
+
+    raw: Tensor  # [N, C, H, W], channels-last
+    affine: Tensor | None = None  # [N, 2, C]: scale, shift
+    pixel_norm: bool = False
+    risks: Tensor | None = None  # [N, parts], whose sum is `risk()`
+
+    def activation(self, gain: float = 1.0) -> Tensor:
+        """The real activation times `gain`, as a new tensor of at least float32."""
+        x = self.raw.to(wide_dtype(self.raw.dtype))
+        if self.pixel_norm:
+            x = pixel_norm(x)
+        if self.affine is None:
+            return x * gain
+        scale, shift = (self.affine * gain)[..., None, None].unbind(1)
+        return torch.addcmul(shift, x, scale)
+
+    def rows(self, index: slice | Tensor) -> "Deferred":
+        """Some samples of the batch."""
+        affine, risks = (None if t is None else t[index] for t in (self.affine, self.risks))
+        return Deferred(self.raw[index], affine, self.pixel_norm, risks)
+
+    def risk(self) -> Tensor:
+        """[N]: how much float16 rounding the layers so far have amplified. Not finite after an overflow."""
+        if self.risks is None:
+            return torch.zeros(self.raw.shape[0], dtype=torch.float32, device=self.raw.device)
+        return self.risks.sum(1)
+
+
+def pixel_norm(x: Tensor) -> Tensor:
+    """Scales each vector along axis 1 to a mean square of one."""
+    mean_square = torch.linalg.vector_norm(x, dim=1, keepdim=True).square() / x.shape[1]
+    return x * torch.rsqrt(mean_square + PIXEL_NORM_EPSILON)
+
+
+def as_deferred(x: Deferred | Tensor) -> Deferred:
+    return x if isinstance(x, Deferred) else Deferred(x)

@@ -1,0 +1,49 @@
+"""What a synthesis layer is given."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.weights import Weight
+
+
+class LayerOptions(NamedTuple):
+    """The defaults are StyleGAN's."""
+
+    upsample: bool = False  # nearest-neighbour doubling before the convolution
+    blur: bool = True  # [1, 2, 1] filter after an upsampling convolution
+    bias_before_blur: bool = False  # the blur's zero padding then weakens the bias at the border
+    slope: float = 0.2  # of the leaky ReLU
+    pixel_norm: bool = False
+    instance_norm: bool = True
+    epsilon: float = 1e-8  # of the instance norm
+    style_base: float = 1.0  # added to the style's scale
+
+    @property
+    def blurs(self) -> bool:
+        return self.upsample and self.blur
+
+
+class LayerCall(NamedTuple):
+    """The checked arguments of `synthesis_layer`, as every backend takes them."""
+
+    x: Deferred
+    weight: Weight | None
+    bias: Weight | None
+    style: Tensor | None
+    noise: Tensor | None
+    noise_strength: Weight | None
+    options: LayerOptions
+    dtype: torch.dtype
+
+    @property
+    def output_shape(self) -> tuple[int, int, int, int]:
+        batch, channels, height, width = self.x.raw.shape
+        factor = 2 if self.options.upsample else 1
+        return batch, channels if self.weight is None else self.weight.view.shape[0], height * factor, width * factor
+
+    def tensors(self) -> list[Tensor]:
+        stored = [None if w is None else w.stored for w in (self.weight, self.bias, self.noise_strength)]
+        return [t for t in (self.x.raw, self.x.affine, self.style, self.noise, *stored) if t is not None]

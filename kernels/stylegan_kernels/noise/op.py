@@ -1,0 +1,28 @@
+"""Gaussian noise that is a function of (seed, layer, pixel)."""
+
+import torch
+from torch import Tensor
+
+from stylegan_kernels.backends import dispatch
+from stylegan_kernels.checks import size_problem
+
+
+def seeded_noise(seeds: Tensor, layer: int, height: int, width: int, *, backend: str | None = None) -> Tensor:
+    """One standard normal map for each seed: the same, to rounding, on any device and in any batch.
+
+    Pixels 4i to 4i + 3 are the Box-Muller transform of Philox4x32-10 at counter (i, layer, 0, 0), keyed by the seed.
+
+    Args:
+        seeds: [N] int64.
+        layer: a non-negative number that tells a model's maps apart.
+        backend: "triton" or "reference" to insist on one.
+
+    Returns:
+        [N, 1, height, width] float32, on the device of `seeds`.
+    """
+    if seeds.dtype != torch.int64 or seeds.ndim != 1:
+        raise TypeError(f"seeds is {seeds.dtype} of shape {list(seeds.shape)}; expected a vector of int64")
+    if not 0 <= layer < 2**31 or height < 1 or width < 1:
+        raise ValueError(f"no noise for layer {layer} at {height} x {width}")
+    refusals = {"triton": size_problem(seeds.shape[0], height * width)}
+    return dispatch("noise", (seeds, layer, height, width), [seeds], refusals, backend)

@@ -1,0 +1,44 @@
+"""The last AdaIN, toRGB and the conversion to bytes, in one pass."""
+
+from torch import Tensor
+
+from stylegan_kernels.backends import dispatch
+from stylegan_kernels.checks import check_deferred, check_tensor, check_vector, size_problem
+from stylegan_kernels.deferred import Deferred, as_deferred
+from stylegan_kernels.weights import Weight, as_weight
+
+MAX_KERNEL_COLOURS = 4
+
+
+def to_rgb(
+    x: Deferred | Tensor,
+    weight: Weight | Tensor,
+    bias: Weight | Tensor,
+    *,
+    uint8: bool = False,
+    backend: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """A 1x1 convolution of the real activation, computed in at least float32.
+
+    Args:
+        x: [N, C, H, W], or a layer's result.
+        weight: [K, C, 1, 1].
+        bias: K values.
+        uint8: return `to_uint8` of the images.
+        backend: "triton" or "reference" to insist on one.
+
+    Returns:
+        The images, float [N, K, H, W] or uint8 [N, H, W, K], and each one's float16 risk [N]: that of `x`, or
+        infinity where a pixel was not finite. Derivatives of float images go through the reference.
+    """
+    x, weight, bias = as_deferred(x), as_weight(weight), as_weight(bias)
+    check_deferred(x)
+    batch, channels, height, width = x.raw.shape
+    check_tensor("weight", weight.view, (None, channels, 1, 1), x.raw.device)
+    colours = weight.view.shape[0]
+    check_vector("bias", bias, colours, x.raw.device)
+    refusal = size_problem(batch, max(channels, colours) * height * width)
+    if colours > MAX_KERNEL_COLOURS:
+        refusal = f"it writes at most {MAX_KERNEL_COLOURS} channels"
+    tensors = [t for t in (x.raw, x.affine, weight.stored, bias.stored) if t is not None]
+    return dispatch("rgb", (x, weight, bias, uint8), tensors, {"triton": refusal}, backend)

@@ -1,0 +1,28 @@
+"""toRGB in PyTorch."""
+
+import torch
+from torch import Tensor
+
+from stylegan_kernels.deferred import Deferred, pixel_norm, wide_dtype
+from stylegan_kernels.strict import matmul
+from stylegan_kernels.weights import Weight
+
+
+def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor, Tensor]:
+    wide = wide_dtype(x.raw.dtype)
+    raw, matrix, offset = x.raw.to(wide), weight.effective(wide).flatten(1), bias.effective(wide).reshape(-1, 1)
+    if x.pixel_norm:
+        raw = pixel_norm(raw)
+    if x.affine is not None:
+        # AdaIN goes into a small matrix for each sample, which spares a pass over the largest map.
+        scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
+        matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
+    images = (matmul(matrix, raw.flatten(2)) + offset).unflatten(2, raw.shape[2:]).contiguous()
+    finite = images.detach().flatten(1).abs().amax(1).isfinite()
+    return to_uint8(images) if uint8 else images, torch.where(finite, x.risk(), torch.inf)
+
+
+def to_uint8(images: Tensor) -> Tensor:
+    """Float [N, K, H, W] in about [-1, 1] to uint8 [N, H, W, K]: floor(127.5 x + 128), saturated."""
+    levels = (images.detach() * 127.5).add_(128).clamp_(0, 255)
+    return levels.permute(0, 2, 3, 1).to(torch.uint8, memory_format=torch.contiguous_format)

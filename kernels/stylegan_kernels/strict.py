@@ -1,0 +1,23 @@
+"""PyTorch's products in true float32, whatever the process-wide TF32 settings are, and without changing them."""
+
+import torch
+from torch import Tensor
+
+
+def conv2d(
+    x: Tensor, kernel: Tensor, *, stride: int = 1, padding: int = 0, groups: int = 1, transposed: bool = False
+) -> Tensor:
+    cudnn = torch.backends.cudnn
+    # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be
+    # free to use atomics, so determinism is asked for too.
+    return torch._convolution(
+        x, kernel, None, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups,
+        benchmark=cudnn.benchmark, deterministic=True, cudnn_enabled=cudnn.enabled, allow_tf32=False,
+    )  # fmt: skip
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    library = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn
+    if a.dtype == torch.float32 and library.matmul.fp32_precision in ("tf32", "bf16"):
+        return (a.double() @ b.double()).float()
+    return a @ b

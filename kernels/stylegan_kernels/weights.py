@@ -1,0 +1,37 @@
+"""A weight as it is stored, with the declaration of how an op is to read it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Weight(NamedTuple):
+    """Stands for `gain * stored.permute(permutation)`, with its last two axes reversed if `flip`.
+
+    Ops apply the declaration as they read, so the stored tensor can be a live parameter in any layout.
+    """
+
+    stored: Tensor
+    gain: float = 1.0
+    permutation: tuple[int, ...] | None = None
+    flip: bool = False
+
+    @property
+    def view(self) -> Tensor:
+        """The stored tensor with its axes in the op's order; not yet flipped or scaled."""
+        return self.stored if self.permutation is None else self.stored.permute(self.permutation)
+
+    def unscaled(self) -> Tensor:
+        return self.view.flip(-2, -1) if self.flip else self.view
+
+    def effective(self, dtype: torch.dtype) -> Tensor:
+        return self.unscaled().to(dtype) * self.gain
+
+    def dense(self) -> Tensor:
+        """Unscaled, contiguous and float32, as kernels read vectors and matrices. Usually no copy."""
+        return self.unscaled().float().contiguous()
+
+
+def as_weight(weight: Weight | Tensor) -> Weight:
+    return weight if isinstance(weight, Weight) else Weight(weight)

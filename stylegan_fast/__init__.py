@@ -1,0 +1,44 @@
+"""StyleGAN on fused Triton and CUDA kernels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from stylegan_fast.errors import CheckpointError, InputError, NonFiniteImageError
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` does not wait for PyTorch.
+_HOMES = {
+    "Generator": "models.generator",
+    "GeneratorConfig": "models.config",
+    "load_generator": "checkpoints",
+    "sample": "sampling",
+    "save_generator": "checkpoints",
+}
+
+if TYPE_CHECKING:
+    from stylegan_fast.checkpoints import load_generator, save_generator
+    from stylegan_fast.models.config import GeneratorConfig
+    from stylegan_fast.models.generator import Generator
+    from stylegan_fast.sampling import sample
+
+__all__ = [
+    "CheckpointError",
+    "Generator",
+    "GeneratorConfig",
+    "InputError",
+    "NonFiniteImageError",
+    "load_generator",
+    "sample",
+    "save_generator",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

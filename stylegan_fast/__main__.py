@@ -1,0 +1,3 @@
+from stylegan_fast.cli import main
+
+main()

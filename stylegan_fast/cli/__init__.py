@@ -1,0 +1,43 @@
+"""The `stylegan-fast` command. Each command's module imports PyTorch only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from stylegan_fast import __version__
+from stylegan_fast.cli.convert import convert
+from stylegan_fast.cli.doctor import doctor
+from stylegan_fast.cli.info import info
+from stylegan_fast.cli.sample import sample
+from stylegan_fast.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (sample, convert, info, doctor):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """StyleGAN on fused Triton and CUDA kernels."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="stylegan-fast")
+    except Exception as error:
+        import torch
+
+        from stylegan_kernels import BackendError
+
+        if not isinstance(error, InputError | OSError | BackendError | torch.OutOfMemoryError):
+            raise
+        sys.exit(f"error: {error}")

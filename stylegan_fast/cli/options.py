@@ -1,0 +1,13 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Network = Annotated[str, typer.Option(help="A checkpoint's path or URL, or a name such as demo or ffhq.")]
+Outdir = Annotated[Path, typer.Option(help="The folder to write to.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N; auto takes a GPU if there is one.")]
+Precision = Annotated[str, typer.Option(help="auto (float16 on a GPU, float32 on a CPU), float16 or float32.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]

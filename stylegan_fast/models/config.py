@@ -1,0 +1,107 @@
+"""What a generator's architecture is, apart from its weights."""
+
+import dataclasses
+import math
+from typing import Any
+
+from stylegan_fast.errors import InputError
+
+MAX_RESOLUTION = 8192
+MAX_MAPPING_LAYERS = 256
+LABEL_MODES = ("embed", "concat", "normalize_then_concat")
+
+
+def paper_widths(resolution: int, fmap_base: int = 8192, fmap_max: int = 512, decay: float = 1.0) -> tuple[int, ...]:
+    """Channels at 4x4, 8x8 and so on up to `resolution`, by the paper's rule."""
+    if resolution < 4 or resolution & (resolution - 1):
+        raise InputError(f"resolution is {resolution}; expected a power of two from 4 up")
+    stages = range(1, resolution.bit_length() - 1)
+    return tuple(min(int(fmap_base / 2 ** (stage * decay)), fmap_max) for stage in stages)
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorConfig:
+    """The defaults are the paper's 1024 px FFHQ generator. Saved models store these fields by name."""
+
+    z_dim: int = 512
+    c_dim: int = 0
+    img_channels: int = 3
+    widths: tuple[int, ...] = paper_widths(1024)  # channels at 4x4, 8x8, ...
+    lod: float = 0.0  # level of detail: each unit drops the finest block; a fraction fades it out
+
+    mapping_widths: tuple[int, ...] = (512,) * 8  # each dense layer's outputs; the last is w
+    mapping_slope: float = 0.2
+    normalize_latents: bool = True
+    label_mode: str = "embed"  # labels join z through a learned [c_dim, z_dim] matrix, or as they are
+
+    const_input: bool = True  # else the 4x4 input is a dense layer of the first w
+    styles: bool = True
+    style_base: float = 1.0  # added to each style's scale
+    noise: bool = True
+    noise_per_block: bool = False  # a block's two layers draw the same random map
+    blur: bool = True
+    bias_before_blur: bool = False
+    slope: float = 0.2
+    pixel_norm: bool = False
+    instance_norm: bool = True
+    norm_epsilon: float = 1e-8
+    coarse_outputs: bool = True  # every block has a toRGB, not only the finest
+
+    gains: tuple[tuple[str, float], ...] = ()  # parameters whose run-time factor is not the paper's
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "widths", tuple(self.widths))
+        object.__setattr__(self, "mapping_widths", tuple(self.mapping_widths))
+        object.__setattr__(self, "gains", tuple((name, gain) for name, gain in self.gains))
+        for field in dataclasses.fields(self):
+            if field.type is bool:
+                self._require(field.name, isinstance(getattr(self, field.name), bool), "true or false")
+        for name, least in (("z_dim", 1), ("c_dim", 0), ("img_channels", 1)):
+            self._require(name, _is_count(getattr(self, name), least), f"a whole number from {least} up")
+        for name in ("widths", "mapping_widths"):
+            self._require(name, all(_is_count(width, 1) for width in getattr(self, name)), "positive whole numbers")
+        self._require("widths", 4 <= self.img_resolution <= MAX_RESOLUTION, f"blocks for 4 to {MAX_RESOLUTION} px")
+        self._require("mapping_widths", len(self.mapping_widths) <= MAX_MAPPING_LAYERS, "at most 256 layers")
+        self._require("label_mode", self.label_mode in LABEL_MODES, " or ".join(LABEL_MODES))
+        for name in ("slope", "mapping_slope", "norm_epsilon"):
+            self._require(name, _is_real(getattr(self, name)) and 0 <= getattr(self, name) <= 1, "0 to 1")
+        self._require("style_base", _is_real(self.style_base), "a finite number")
+        self._require("gains", all(isinstance(n, str) and _is_real(g) for n, g in self.gains), "finite numbers")
+        self.check_lod(self.lod)
+
+    @property
+    def img_resolution(self) -> int:
+        return 2 << len(self.widths)
+
+    @property
+    def mapping_input_dim(self) -> int:
+        return self.z_dim + (self.z_dim if self.c_dim and self.label_mode == "embed" else self.c_dim)
+
+    @property
+    def w_dim(self) -> int:
+        return self.mapping_widths[-1] if self.mapping_widths else self.mapping_input_dim
+
+    @property
+    def num_layers(self) -> int:
+        return 2 * len(self.widths)
+
+    @property
+    def num_ws(self) -> int:
+        return self.num_layers if self.styles else 1
+
+    def check_lod(self, lod: float) -> None:
+        coarsest = len(self.widths) - 1 if self.coarse_outputs else 0
+        if not (_is_real(lod) and 0 <= lod <= coarsest):
+            raise InputError(f"lod is {lod!r}; this generator has levels of detail 0 to {coarsest}")
+
+    def _require(self, name: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise InputError(f"{name} is {getattr(self, name)!r:.80}; expected {expected}")
+
+
+def _is_count(value: Any, least: int) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and least <= value < 2**24
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
