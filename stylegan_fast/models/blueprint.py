@@ -37,7 +37,9 @@ def build_generator(blueprint: Blueprint) -> Generator:
     for layer in generator.synthesis.layers if blueprint.config.noise else ():
         if f"synthesis.b{layer.resolution}.conv{layer.index % 2}.noise_const" not in blueprint.weights:
             seed = torch.zeros(1, dtype=torch.int64, device="cpu")
-            layer.noise_const.copy_(seeded_noise(seed, layer.noise_stream, *layer.noise_const.shape, backend="reference")[0, 0])
+            layer.noise_const.copy_(
+                seeded_noise(seed, layer.noise_stream, *layer.noise_const.shape, backend="reference")[0, 0]
+            )
     if "mapping.w_avg" not in blueprint.weights and blueprint.config.mapping_widths:
         generator.mapping.w_avg.copy_(_mean_w(generator))
     return generator

@@ -94,7 +94,9 @@ def require_finite(images: Tensor, risk: Tensor) -> Tensor:
     """Bytes cannot show NaN: it would be saved as black."""
     if not is_capturing(risk.device) and not risk.isfinite().all():
         row = int((~risk.isfinite()).nonzero()[0])
-        raise NonFiniteImageError(f"image {row} of the batch is not finite in float32: check its latent and the weights")
+        raise NonFiniteImageError(
+            f"image {row} of the batch is not finite in float32: check its latent and the weights"
+        )
     return images
 
 

@@ -1,0 +1,37 @@
+"""Helpers that tests and benchmarks share."""
+
+from pathlib import Path
+
+import torch
+
+from stylegan_fast.models.config import GeneratorConfig
+from stylegan_fast.models.generator import Generator
+
+ROOT = Path(__file__).parent.parent
+GOLDEN = ROOT / "tests" / "data" / "golden"
+TINY = {"z_dim": 8, "mapping_widths": (8, 8), "widths": (8, 8, 4)}
+
+
+def random_generator(seed=0, **config):
+    """A frozen generator on the CPU in which every term matters: the paper's start has no biases and no noise."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        generator = Generator(GeneratorConfig(**config)).eval().requires_grad_(False)
+        for name, tensor in generator.state_dict().items():
+            if name.endswith(".const"):
+                tensor.normal_()
+            elif name.endswith(("bias", "noise_strength", "w_avg")):
+                tensor.normal_(0, 0.2)
+    return generator
+
+
+def tiny_generator(seed=0, **config):
+    """16 px, unless `widths` says otherwise."""
+    return random_generator(seed, **TINY | config)
+
+
+def relative_error(actual, truth):
+    """The worst sample's RMS error, as a share of that sample's RMS."""
+    actual, truth = (t.detach().cpu().double().flatten(1) for t in (actual, truth))
+    assert actual.shape == truth.shape
+    return ((actual - truth).norm(dim=1) / truth.norm(dim=1)).max().item()
