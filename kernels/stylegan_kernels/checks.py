@@ -13,6 +13,7 @@ STORAGE_DTYPES = (torch.float16, torch.float32, torch.float64)
 # Kernels index within one sample in 32 bits, and the batch is a launch grid's last axis.
 MAX_SAMPLE_ELEMENTS = 2**30
 MAX_KERNEL_BATCH = 65535
+MAX_KERNEL_CHANNELS = 4096  # some tiles hold all the channels of a pixel
 
 
 def check_tensor(name: str, tensor: Tensor, shape: Sequence[int | None], device: torch.device) -> None:
@@ -45,10 +46,12 @@ def check_deferred(x: Deferred) -> None:
         check_tensor("x.risks", x.risks, (batch, None), x.raw.device)
 
 
-def size_problem(batch: int, sample_elements: int) -> str | None:
+def size_problem(batch: int, sample_elements: int, channels: int = 1) -> str | None:
     """Why no kernel can take a tensor of this size, if so."""
     if not 0 < batch <= MAX_KERNEL_BATCH:
         return f"kernels take batches of 1 to {MAX_KERNEL_BATCH}"
     if sample_elements > MAX_SAMPLE_ELEMENTS:
         return f"kernels take at most {MAX_SAMPLE_ELEMENTS} values a sample"
+    if channels > MAX_KERNEL_CHANNELS:
+        return f"kernels take at most {MAX_KERNEL_CHANNELS} channels"
     return None

@@ -10,7 +10,7 @@ from stylegan_kernels.layer.options import LayerCall, LayerOptions
 from stylegan_kernels.weights import Weight, as_weight
 
 # (upsample, input channels, output channels) of the kernels in csrc/
-THIN_LAYERS = ((False, 16, 16), (False, 32, 32), (False, 64, 64), (True, 32, 16), (True, 64, 32), (True, 128, 64))
+THIN_LAYERS = ((False, 16, 16), (False, 32, 32), (False, 64, 64), (True, 32, 16), (True, 64, 32))
 _STYLEGAN = LayerOptions()
 
 
@@ -24,6 +24,7 @@ def synthesis_layer(
     options: LayerOptions = _STYLEGAN,
     *,
     dtype: torch.dtype | None = None,
+    split: bool = False,
     backend: str | None = None,
 ) -> Deferred:
     """The previous layer's AdaIN, [upsampling,] 3x3 convolution, [blur,] noise, bias, leaky ReLU, statistics.
@@ -37,6 +38,8 @@ def synthesis_layer(
         noise_strength: K values; needed with `noise`.
         dtype: float16, float32 or float64: how the result and the convolution's operands are stored.
             Everything else is computed in at least float32. Defaults to the type of `x`.
+        split: with float32, let kernels multiply on tensor cores, each operand as a sum of two float16 terms.
+            That is nearly float32's precision but float16's range, so the result has a risk.
         backend: "cuda", "triton" or "reference" to insist on one.
 
     Returns:
@@ -45,7 +48,7 @@ def synthesis_layer(
     """
     x = as_deferred(x)
     weight, bias, noise_strength = (None if w is None else as_weight(w) for w in (weight, bias, noise_strength))
-    call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype)
+    call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype, split)
     _check(call)
     refusal = _triton_refusal(call)
     refusals = {"triton": refusal, "cuda": refusal or _cuda_refusal(call)}
@@ -57,6 +60,8 @@ def _check(call: LayerCall) -> None:
     device = call.x.raw.device
     if call.dtype not in STORAGE_DTYPES:
         raise TypeError(f"dtype is {call.dtype}; expected float16, float32 or float64")
+    if call.split and call.dtype != torch.float32:
+        raise TypeError(f"split needs dtype float32, not {call.dtype}")
     if not 0 <= call.options.slope <= 1:
         raise ValueError(f"the leaky ReLU's slope is {call.options.slope}; expected 0 to 1")
     if call.weight is not None:
@@ -82,7 +87,8 @@ def _triton_refusal(call: LayerCall) -> str | None:
     if call.options.pixel_norm and call.options.instance_norm:
         return "no kernel takes the statistics of a pixel norm's result"
     batch, channels, height, width = call.output_shape
-    return size_problem(batch, max(channels, call.x.raw.shape[1]) * (height + 2) * (width + 2))
+    channels = max(channels, call.x.raw.shape[1])
+    return size_problem(batch, 3 * channels * (height + 2) * (width + 2), channels)
 
 
 def _cuda_refusal(call: LayerCall) -> str | None:

@@ -37,6 +37,16 @@ class LayerCall(NamedTuple):
     noise_strength: Weight | None
     options: LayerOptions
     dtype: torch.dtype
+    split: bool
+
+    @property
+    def guarded(self) -> bool:
+        """Whether anything passes through float16, so that the result needs a risk."""
+        return self.split or self.dtype == torch.float16
+
+    @property
+    def has_affine(self) -> bool:
+        return self.style is not None or self.options.instance_norm
 
     @property
     def output_shape(self) -> tuple[int, int, int, int]:

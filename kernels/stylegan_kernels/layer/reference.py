@@ -69,8 +69,8 @@ def _filter(x: Tensor, taps: tuple[float, ...], padding: int) -> Tensor:
 
 def _defer_adain(y: Tensor, call: LayerCall) -> tuple[Tensor | None, Tensor | None]:
     """AdaIN as a scale and a shift, and the float16 risk so far."""
-    options, rounded = call.options, call.dtype == torch.float16
-    if call.style is None and not options.instance_norm and not rounded:
+    options = call.options
+    if not call.has_affine and not call.guarded:
         return None, call.x.risks
     batch, channels = y.shape[:2]
     if call.style is None:
@@ -84,15 +84,15 @@ def _defer_adain(y: Tensor, call: LayerCall) -> tuple[Tensor | None, Tensor | No
         affine = torch.stack([scale, offset - mean * scale], 1)
     else:
         affine = torch.stack([gain, offset], 1)
-    if not rounded:
+    if not call.guarded:
         return affine, call.x.risks
     if options.instance_norm:
         # Rounding errs in proportion to a value's size, but only its deviation from the mean is signal.
-        error = (mean.square() + UNDERFLOW_FLOOR**2) * scale.square() + offset.square()
+        error = (mean.square() * (not call.split) + UNDERFLOW_FLOOR**2) * scale.square() + offset.square()
         risk = error.sum(1, keepdim=True) / gain.square().sum(1, keepdim=True)
     else:
         risk = (UNDERFLOW_FLOOR**2 / (variance + mean.square() + options.epsilon)).mean(1, keepdim=True)
-    return affine, risk.detach() + call.x.risk()[:, None]
+    return affine if call.has_affine else None, risk.detach() + call.x.risk()[:, None]
 
 
 def _moments(y: Tensor) -> tuple[Tensor, Tensor]:

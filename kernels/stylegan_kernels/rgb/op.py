@@ -37,7 +37,7 @@ def to_rgb(
     check_tensor("weight", weight.view, (None, channels, 1, 1), x.raw.device)
     colours = weight.view.shape[0]
     check_vector("bias", bias, colours, x.raw.device)
-    refusal = size_problem(batch, max(channels, colours) * height * width)
+    refusal = size_problem(batch, max(channels, colours) * height * width, channels)
     if colours > MAX_KERNEL_COLOURS:
         refusal = f"it writes at most {MAX_KERNEL_COLOURS} channels"
     tensors = [t for t in (x.raw, x.affine, weight.stored, bias.stored) if t is not None]

@@ -1,0 +1,105 @@
+"""Triton passes that prepare a convolution's two operands.
+
+With `split`, each operand is the sum of two float16 terms, high and low. Activations are laid out as
+(high, low, high) along the channels and weights as (high, high, low), so an ordinary float16 convolution
+over three times the channels adds up the three products that matter.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, whole_pixel_tile
+from stylegan_kernels.weights import Weight
+
+
+def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> Tensor:
+    """[N, H, W, C] with nothing left deferred. It may be `x.raw` itself."""
+    raw, affine = kernel_inputs(x)
+    if affine is None and not x.pixel_norm and raw.dtype == dtype and not split:
+        return raw
+    batch, height, width, channels = raw.shape
+    real = empty(raw, batch, height, width, channels * (3 if split else 1), dtype=dtype)
+    block_pixels, block_channels = whole_pixel_tile(channels)
+    apply_kernel[triton.cdiv(height * width, block_pixels), batch](
+        raw, affine, real, height * width, channels, x.pixel_norm, split, block_pixels, block_channels
+    )
+    return real
+
+
+def packed_weight(weight: Weight, dtype: torch.dtype, *, split: bool = False, fragments: bool = False) -> Tensor:
+    """The effective weight as [K, 9, C], or with `fragments` in the order that csrc/tiles.cuh reads."""
+    view = weight.view
+    outputs, inputs = view.shape[:2]
+    packed = empty(view, outputs, 9, inputs * (3 if split else 1), dtype=dtype)
+    block = 32
+    pack_kernel[9, triton.cdiv(inputs, block), triton.cdiv(outputs, block)](
+        view, packed, float(weight.gain), *view.stride(), outputs, inputs, weight.flip, split, fragments, block
+    )
+    return packed
+
+
+@triton.jit
+def _store_terms(
+    pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, channels: tl.tensor, SPLIT: tl.constexpr, LOW: tl.constexpr
+) -> None:
+    """`LOW` is the place of the low term among the three."""
+    high = values.to(pointers.dtype.element_ty)
+    tl.store(pointers, high, mask)
+    if SPLIT:
+        tl.store(pointers + LOW * channels, (values - high.to(tl.float32)).to(high.dtype), mask)
+        tl.store(pointers + (3 - LOW) * channels, high, mask)
+
+
+@triton.jit(do_not_specialize=["pixels"])
+def apply_kernel(
+    raw: tl.tensor,
+    affine: tl.tensor,
+    real: tl.tensor,
+    pixels: tl.tensor,
+    channels: tl.tensor,
+    PIXEL_NORM: tl.constexpr,
+    SPLIT: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    sample = tl.program_id(1).to(tl.int64)
+    pixel, channel = tl.program_id(0) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS), tl.arange(0, BLOCK_CHANNELS)
+    start, inside = (sample * pixels + pixel)[:, None] * channels, pixel < pixels
+    x = load_activation(raw + start + channel[None, :], inside, affine, sample, channel, channels, PIXEL_NORM)
+    mask = inside[:, None] & (channel < channels)[None, :]
+    _store_terms(real + start * (3 if SPLIT else 1) + channel[None, :], x, mask, channels, SPLIT, 1)
+
+
+@triton.jit
+def pack_kernel(
+    stored: tl.tensor,
+    packed: tl.tensor,
+    gain: tl.tensor,
+    output_stride: tl.tensor,
+    input_stride: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    FLIP: tl.constexpr,
+    SPLIT: tl.constexpr,
+    FRAGMENTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    tap = tl.program_id(0)
+    c = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
+    k = (tl.program_id(2) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    source, mask = 8 - tap if FLIP else tap, (k < outputs) & (c < inputs)
+    stored += source // 3 * row_stride + source % 3 * column_stride
+    values = tl.load(stored + k * output_stride + c * input_stride, mask, 0.0).to(tl.float32) * gain
+    if FRAGMENTS:
+        # [K/16, 9, C/16, lane, 8]. Columns are dealt so that a lane ends with four adjacent output channels.
+        lane = (k % 16 // 4 * 2 + k % 2) * 4 + c % 8 // 2
+        slot = k % 4 // 2 * 4 + c % 16 // 8 * 2 + c % 2
+        at = (((k // 16 * 9 + tap) * (inputs // 16) + c // 16) * 32 + lane) * 8 + slot
+    else:
+        at = (k * 9 + tap) * inputs * (3 if SPLIT else 1) + c
+    _store_terms(packed + at, values, mask, inputs, SPLIT, 2)

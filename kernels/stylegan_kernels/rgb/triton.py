@@ -1,0 +1,63 @@
+"""toRGB in Triton."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, whole_pixel_tile
+from stylegan_kernels.weights import Weight
+
+
+def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor, Tensor]:
+    raw, affine = kernel_inputs(x)
+    (batch, height, width, channels), colours = raw.shape, weight.view.shape[0]
+    if uint8:
+        images = empty(raw, batch, height, width, colours, dtype=torch.uint8)
+    else:
+        images = empty(raw, batch, colours, height, width)
+    risk = x.risk().float()
+    block_pixels, block_channels = whole_pixel_tile(channels)
+    rgb_kernel[triton.cdiv(height * width, block_pixels), batch](
+        raw, affine, weight.dense(), float(weight.gain), bias.dense(), float(bias.gain), images, risk,
+        height * width, channels, colours, x.pixel_norm, block_pixels, block_channels,
+    )  # fmt: skip
+    return images, risk
+
+
+@triton.jit
+def rgb_kernel(
+    raw: tl.tensor,
+    affine: tl.tensor,
+    weight: tl.tensor,
+    weight_gain: tl.tensor,
+    bias: tl.tensor,
+    bias_gain: tl.tensor,
+    images: tl.tensor,
+    risk: tl.tensor,
+    pixels: tl.tensor,
+    channels: tl.tensor,
+    COLOURS: tl.constexpr,
+    PIXEL_NORM: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    sample = tl.program_id(1).to(tl.int64)
+    pixel, channel = tl.program_id(0) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS), tl.arange(0, BLOCK_CHANNELS)
+    inside = pixel < pixels
+    pointers = raw + sample * pixels * channels + pixel[:, None] * channels + channel[None, :]
+    x = load_activation(pointers, inside, affine, sample, channel, channels, PIXEL_NORM)
+    images += sample * pixels * COLOURS
+    finite = inside
+    for colour in tl.static_range(COLOURS):
+        row = tl.load(weight + colour * channels + channel, channel < channels, 0.0) * weight_gain
+        value = tl.sum(x * row[None, :], 1) + tl.load(bias + colour) * bias_gain
+        finite &= tl.abs(value) < float("inf")
+        if images.dtype.element_ty == tl.uint8:
+            level = tl.minimum(tl.maximum(value * 127.5 + 128.0, 0.0), 255.0)
+            tl.store(images + pixel * COLOURS + colour, level.to(tl.uint8), inside)
+        else:
+            tl.store(images + colour * pixels + pixel, value, inside)
+    # Every writer stores the same value, so the race is harmless.
+    tl.store(risk + sample + tl.zeros_like(pixel), float("inf"), inside & ~finite)
