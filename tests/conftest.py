@@ -1,8 +1,15 @@
+import importlib.util
 import os
+import subprocess
+import sysconfig
 
+import pybind11
 import pytest
 import torch
 from hypothesis import settings
+
+from stylegan_kernels import backend_problems, backends
+from tests.support import ROOT
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read once, when Triton is imported
@@ -19,3 +26,26 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def emulated_extension(tmp_path_factory):
+    """csrc/ built for the host."""
+    path = tmp_path_factory.mktemp("emulator") / "_C.so"
+    includes = [f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
+    flags = ["-std=c++17", "-O1", "-march=native", "-fno-strict-aliasing", "-shared", "-fPIC"]
+    sources = [*(ROOT / "csrc").glob("*.cu"), *(ROOT / "csrc").glob("*.cpp")]
+    subprocess.run(["g++", *flags, *includes, "-x", "c++", *sources, "-o", path], check=True)
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_C", path))
+    assert module.emulated
+    return module
+
+
+@pytest.fixture
+def with_extension(request, monkeypatch):
+    """Makes the cuda backend usable on `KERNEL_DEVICE`."""
+    if not torch.cuda.is_available():
+        module = request.getfixturevalue("emulated_extension")
+        monkeypatch.setattr(backends, "extension", lambda: module)
+    elif problem := backend_problems("cuda")["cuda"]:
+        pytest.skip(problem)

@@ -9,6 +9,7 @@ from stylegan_fast.models.generator import Generator
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "data" / "golden"
+KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # on a CPU, kernels are interpreted or emulated
 TINY = {"z_dim": 8, "mapping_widths": (8, 8), "widths": (8, 8, 4)}
 
 

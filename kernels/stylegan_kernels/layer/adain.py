@@ -135,5 +135,7 @@ def adain_kernel(
             error = _FLOOR_SQUARED / (variance + mean * mean + epsilon)
         risk = tl.sum(tl.where(real, error, 0.0)) / signal
         if earlier_risks is not None:
-            risk += _sum_row(earlier_risks + sample * earlier_parts, 1, tl.where(block == 0, earlier_parts, 0), 0, False)
+            risk += _sum_row(
+                earlier_risks + sample * earlier_parts, 1, tl.where(block == 0, earlier_parts, 0), 0, False
+            )
         tl.store(risks + sample * tl.num_programs(0) + block, risk)

@@ -1,0 +1,92 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stylegan_kernels import Deferred, Weight, grouped_linear, seeded_noise, to_rgb, to_uint8
+from stylegan_kernels.noise.reference import philox
+from tests.support import KERNEL_DEVICE, relative_error
+
+BACKENDS = pytest.mark.parametrize("backend", ["reference", "triton"])
+
+
+def randn(*shape):
+    return torch.randn(shape, device=KERNEL_DEVICE)
+
+
+def test_philox_gives_the_published_answer():
+    """Random123's known answer for a zero counter and key."""
+    zero = torch.zeros(1, dtype=torch.int64)
+    assert [int(word) for word in philox(zero, zero, 0)] == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=3), st.integers(0, 99), st.integers(1, 40))
+def test_noise_depends_on_seed_layer_and_pixel_alone(seeds, layer, size):
+    batch = seeded_noise(torch.tensor(seeds, device=KERNEL_DEVICE), layer, size, 37, backend="triton").cpu()
+    for seed, noise in zip(seeds, batch, strict=True):
+        alone = seeded_noise(torch.tensor([seed]), layer, size, 37, backend="reference")[0]
+        torch.testing.assert_close(noise, alone, rtol=0, atol=1e-5)
+
+
+def test_noise_is_standard_normal_and_independent():
+    maps = torch.cat([seeded_noise(torch.tensor([0, 1, 2**32]), layer, 512, 512) for layer in (0, 1)]).flatten(1)
+    rows = torch.cat([maps, *(maps[:1].roll(shift, 1) for shift in (1, 2, 4, 512, 2**16, 2**17))])
+    assert (torch.cov(rows) - torch.eye(len(rows))).abs().max() < 0.012
+    quantiles = torch.special.ndtr(maps.flatten().sort().values)
+    assert (quantiles - torch.linspace(0, 1, len(quantiles))).abs().max() < 0.002
+
+
+@BACKENDS
+@given(st.integers(1, 70), st.integers(1, 4), st.integers(1, 12), st.booleans(), st.booleans(), st.booleans())
+def test_to_rgb(backend, channels, colours, size, half, styled, normed):
+    torch.manual_seed(0)
+    raw, affine = randn(2, channels, size, 9), randn(2, 2, channels) if styled else None
+    x = Deferred(raw.half() if half else raw, affine, normed, randn(2, 3))
+    weight, bias = Weight(randn(colours, channels, 1, 1), channels**-0.5), Weight(randn(colours), 0.1)
+    truth = F.conv2d(x.activation().double(), weight.effective(torch.float64), bias.effective(torch.float64))
+    images, risk = to_rgb(x, weight, bias, backend=backend)
+    assert images.dtype == torch.float32
+    assert relative_error(images, truth) < 5e-6
+    assert torch.equal(risk, x.risk())
+    levels = to_rgb(x, weight, bias, uint8=True, backend=backend)[0]
+    assert (levels - (truth * 127.5 + 127.5).clamp(0, 255).permute(0, 2, 3, 1)).abs().max() < 0.501
+
+
+def test_bytes_round_as_nvidias_tools_do():
+    values = torch.tensor([-9, -1, -0.997, -0.996, 0, 0.996, 0.997, 1, 9]).view(1, 1, 1, -1)
+    assert to_uint8(values).flatten().tolist() == [0, 0, 0, 1, 128, 254, 255, 255, 255]
+
+
+@BACKENDS
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
+def test_a_pixel_that_is_not_finite_is_flagged(backend, value):
+    x = randn(3, 5, 4, 4)
+    x[1, 2, 3, 1] = value
+    assert to_rgb(x, randn(3, 5, 1, 1), randn(3), uint8=True, backend=backend)[1].tolist() == [0, float("inf"), 0]
+
+
+@BACKENDS
+@given(
+    st.lists(st.integers(1, 70), min_size=1, max_size=3), st.integers(1, 50), st.sampled_from([1, 3, 17]), st.booleans()
+)
+def test_grouped_linear(backend, widths, inputs, batch, biased):
+    torch.manual_seed(0)
+    x = randn(len(widths), batch, inputs).transpose(0, 1)
+    weights = [Weight(randn(inputs, width), 1 + group, (1, 0)) for group, width in enumerate(widths)]
+    biases = [Weight(randn(width), 0.5 + group) for group, width in enumerate(widths)] if biased else None
+    for group, y in enumerate(grouped_linear(x, weights, biases, slope=0.2, backend=backend)):
+        truth = x[:, group].double() @ weights[group].stored.double() * (1 + group)
+        truth = F.leaky_relu(truth + (biases[group].stored * (0.5 + group) if biased else 0), 0.2)
+        torch.testing.assert_close(y.double(), truth, rtol=1e-5, atol=2e-5)
+
+
+def test_grouped_linear_ignores_a_process_wide_precision():
+    x, weight = randn(64, 1, 256), randn(256, 256)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        y = grouped_linear(x, [weight], backend="reference")[0]
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert relative_error(y, x[:, 0].double() @ weight.double().T) < 1e-6
