@@ -11,3 +11,11 @@ Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N; auto takes a GPU
 Precision = Annotated[str, typer.Option(help="auto (float16 on a GPU, float32 on a CPU), float16 or float32.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+Psi = Annotated[
+    float, typer.Option("--psi", "--trunc", help="Truncation: 1 is none, 0 the mean image, below 0 the opposite image.")
+]
+Cutoff = Annotated[int | None, typer.Option(help="Truncate only this many layers, from the coarsest. Default: all.")]
+Label = Annotated[int | None, typer.Option("--class", help="The class, for a conditional network.")]
+NoiseMode = Annotated[str, typer.Option(help="const (the network's stored noise), random (set by the seed) or none.")]
+BatchSize = Annotated[int | None, typer.Option(help="Images made at once. Default: by the network and the device.")]

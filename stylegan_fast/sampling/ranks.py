@@ -1,0 +1,51 @@
+"""Sharing a job among the processes that `torchrun` starts. They only meet to exchange a count, so gloo serves GPUs too."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+_JOIN_TIMEOUT = timedelta(minutes=5)
+# After a resume one rank may have hours more to do. A dead one is noticed at once, by its closed connection.
+_WAIT_TIMEOUT = timedelta(days=7)
+
+
+class Ranks(NamedTuple):
+    """This process's place among those that share a job. The default is to work alone."""
+
+    rank: int = 0
+    size: int = 1
+    group: Any = None  # a gloo process group; None is the default group
+
+    def total(self, count: int = 0) -> int:
+        """Waits for every rank, and returns the sum of their counts."""
+        if self.size == 1:
+            return count
+        counts = torch.tensor([count], device="cpu")
+        try:
+            dist.all_reduce(counts, group=self.group)
+        except RuntimeError as error:
+            raise ConnectionError(f"rank {self.rank} lost another rank; run the command again to resume") from error
+        return int(counts)
+
+
+@contextlib.contextmanager
+def torchrun_ranks() -> Iterator[Ranks]:
+    """Joins the other processes if `torchrun` started this one. Every rank must enter."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+        yield Ranks()
+        return
+    with contextlib.ExitStack() as stack:
+        if dist.is_initialized():
+            group: Any = dist.new_group(backend="gloo", timeout=_JOIN_TIMEOUT)
+            stack.callback(dist.destroy_process_group, group)
+        else:
+            dist.init_process_group("gloo", timeout=_JOIN_TIMEOUT)
+            stack.callback(dist.destroy_process_group)
+            group = dist.group.WORLD
+        group.set_timeout(_WAIT_TIMEOUT)
+        yield Ranks(dist.get_rank(), dist.get_world_size(), group)
