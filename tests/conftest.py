@@ -36,8 +36,9 @@ def emulated_extension(tmp_path_factory):
     flags = ["-std=c++17", "-O1", "-march=native", "-fno-strict-aliasing", "-shared", "-fPIC"]
     sources = [*(ROOT / "csrc").glob("*.cu"), *(ROOT / "csrc").glob("*.cpp")]
     subprocess.run(["g++", *flags, *includes, "-x", "c++", *sources, "-o", path], check=True)
-    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_C", path))
-    assert module.emulated
+    spec = importlib.util.spec_from_file_location("_C", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 

@@ -36,7 +36,7 @@ class Deferred(NamedTuple):
             x = pixel_norm(x)
         if self.affine is None:
             return x * gain
-        scale, shift = (self.affine * gain)[..., None, None].unbind(1)
+        scale, shift = (self.affine.to(x.dtype) * gain)[..., None, None].unbind(1)
         return torch.addcmul(shift, x, scale)
 
     def rows(self, index: slice | Tensor) -> "Deferred":

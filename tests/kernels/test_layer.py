@@ -74,10 +74,10 @@ def textbook(x, weight, bias, style, noise, noise_strength, options):
     return y
 
 
-def check(given, backend, tolerance=None, **settings):
+def check(given, backend, **settings):
     result = synthesis_layer(**given, backend=backend, **settings)
     error = relative_error(result.activation(), textbook(**given))
-    assert error < (tolerance or TOLERANCE[result.raw.dtype])
+    assert error < TOLERANCE[result.raw.dtype]
     reference = synthesis_layer(**given, backend="reference", **settings)
     torch.testing.assert_close(result.risk(), reference.risk(), rtol=1e-2, atol=1e-6)
     return result

@@ -1,0 +1,95 @@
+"""Compiles Triton kernels for a GPU that need not be here, and prints a line of JSON about each.
+
+python -m tests.kernels.compile_triton 86 [--everything]
+
+It needs a process of its own, because Triton chooses between compiling and interpreting when it is imported.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+import stylegan_kernels as ops
+from stylegan_fast import Generator, GeneratorConfig
+from stylegan_fast.models.fusion import Inputs, Run, fuse
+from stylegan_fast.models.noise import choose_noise
+
+
+def describe(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(kernel.asm["cubin"])
+        cubin.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+    ptx = kernel.asm["ptx"]
+    return {
+        "name": kernel.name,
+        "constants": [value for value in kernel.src.constants.values() if value is not None],
+        "shared": kernel.metadata.shared,
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "features": [word for word in ("tf32", "wgmma", "mma.sync", "cp.async", "atom.") if word in ptx],
+    }
+
+
+def compile_instead_of_launching(capability):
+    target, seen, run = GPUTarget("cuda", capability, 32), set(), triton.JITFunction.run
+    triton.runtime.driver.set_active(
+        SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)
+    )
+
+    def warm_up(function, *args, **options):
+        kernel = run(function, *args, **options | {"warmup": True})
+        if kernel.hash not in seen:
+            seen.add(kernel.hash)
+            print(json.dumps(describe(kernel)), flush=True)
+
+    triton.JITFunction.run = warm_up
+    ops.backends._problem = lambda backend, device: None
+
+
+def generator(batch, dtype, uint8=False, **config):
+    synthesis = Generator(GeneratorConfig(**config)).synthesis
+    torgb, steps = synthesis.blocks[-1].torgb, tuple(layer.step(layer.affine) for layer in synthesis.layers)
+    inputs = Inputs(None, torch.empty(batch, len(steps), 512), choose_noise("random", batch, "meta"))
+    fuse(Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8), inputs, dtype)
+
+
+def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed=False, **options):
+    x = ops.Deferred(torch.empty(batch, inputs, size, size, dtype=dtype), torch.empty(batch, 2, inputs), normed)
+    options, vector = ops.LayerOptions(**options), torch.empty(outputs)
+    noise = ops.seeded_noise(torch.empty(batch, dtype=torch.int64), 0, *[size * (1 + options.upsample)] * 2)
+    style = torch.empty(batch, 2 * outputs)
+    weight = torch.empty(outputs, inputs, 3, 3)
+    return ops.synthesis_layer(x, weight, vector, style, noise, vector, options, split=split)
+
+
+def one_of_each():
+    layer(32, 512, 512, 64)
+    layer(32, 128, 64, 128, upsample=True)
+    layer(1, 512, 512, 32)
+    layer(1, 512, 512, 4, torch.float32, split=True)
+    layer(2, 64, 64, 256)
+    layer(2, 1, 7, 20, normed=True, upsample=True, blur=False, instance_norm=False)
+    layer(2, 128, 128, 64, torch.float32)
+    ops.to_rgb(layer(2, 32, 16, 512, upsample=True), torch.empty(3, 16, 1, 1), torch.empty(3), uint8=True)
+    ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])
+    ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
+
+
+if __name__ == "__main__":
+    compile_instead_of_launching(int(sys.argv[1]))
+    with torch.device("meta"), torch.no_grad(), ops.use_backend("triton"):
+        one_of_each()
+        if "--everything" in sys.argv:
+            generator(32, torch.float16)
+            generator(1, torch.float16, uint8=True)
+            generator(4, torch.float32)
+            progressive = {"styles": False, "noise": False, "blur": False, "const_input": False}
+            generator(8, torch.float16, pixel_norm=True, instance_norm=False, **progressive)

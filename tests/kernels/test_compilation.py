@@ -1,0 +1,42 @@
+"""What the interpreter and the emulator cannot show: that the kernels compile for real GPUs, within their limits."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from stylegan_kernels.layer.op import THIN_LAYERS
+from tests.support import ROOT
+
+CAPABILITIES = pytest.mark.parametrize("capability", [80, 86, 90])
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+SINE_STACK = 32  # bytes that libdevice's sine keeps for huge arguments, which the noise never has
+
+
+@CAPABILITIES
+def test_triton_kernels(capability):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", "tests.kernels.compile_triton", str(capability)]
+    lines = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()
+    kernels = [json.loads(line) for line in lines]
+    source = "".join(path.read_text() for path in (ROOT / "kernels").rglob("*.py"))
+    assert {kernel["name"] for kernel in kernels} == set(re.findall(r"def (\w+_kernel)\(", source))
+    for kernel in kernels:
+        assert kernel["shared"] <= SHARED_MEMORY[capability], kernel
+        assert kernel["stack"] <= (SINE_STACK if kernel["name"] == "noise_kernel" else 0), kernel
+        assert not {"tf32", "atom."} & set(kernel["features"]), kernel
+    widest = next(kernel for kernel in kernels if kernel["name"] == "conv_kernel")
+    assert {"cp.async", "wgmma" if capability == 90 else "mma.sync"} <= set(widest["features"])
+
+
+@CAPABILITIES
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_cuda_kernels_do_not_spill(capability, tmp_path):
+    command = ["nvcc", "-std=c++17", "-O3", f"-arch=sm_{capability}", "-Xptxas=-v", "-cubin", "-o", tmp_path / "cubin"]
+    report = subprocess.run([*command, ROOT / "csrc" / "thin_layer.cu"], check=True, capture_output=True, text=True)
+    assert re.findall(r"(\d+) bytes stack frame", report.stderr) == ["0"] * len(THIN_LAYERS)
+    assert max(map(int, re.findall(r"(\d+) bytes smem", report.stderr))) <= 48 * 1024
