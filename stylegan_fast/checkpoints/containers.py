@@ -14,6 +14,7 @@ from stylegan_fast.errors import CheckpointError
 
 MAX_FILE_BYTES = 16 * 2**30
 MAX_NESTING = 8
+MAX_NAME_LENGTH = 1000
 WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to names
 
 _IMPOSTORS = {
@@ -122,6 +123,8 @@ def _check_zip(file: BinaryIO) -> None:
 def _collect(value: Any, place: tuple[str, ...], checkpoint: Checkpoint, seen: set[int]) -> None:
     if isinstance(value, Tensor):
         name = unwrapped(".".join(place))
+        if len(name) > MAX_NAME_LENGTH:
+            raise CheckpointError(f"tensor {name:.80}... has a name of over {MAX_NAME_LENGTH} characters")
         if checkpoint.tensors.setdefault(name, value) is not value:
             raise CheckpointError(f"it holds two tensors named {name:.200}")
     elif isinstance(value, Network):

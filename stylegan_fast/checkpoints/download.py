@@ -47,8 +47,8 @@ def download(url: str, path: Path, check: Callable[[Path], object], credit: str 
             check(partial)
     except (InputError, OSError, ValueError) as error:  # requests' errors are OSErrors
         raise CheckpointError(
-            f"could not download {shown}: {_cause(error)}. Nothing was cached. Fetch the file some other way and put it "
-            f"at {path}, or pass its path; {CACHE_VARIABLE} moves the cache"
+            f"could not download {shown}: {_cause(error)}. Nothing was cached. Fetch the file some other way "
+            f"and put it at {path}, or pass its path; {CACHE_VARIABLE} moves the cache"
         ) from None
     return path
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from stylegan_fast.checkpoints import native
 from stylegan_fast.checkpoints.containers import Checkpoint, open_checkpoint
 from stylegan_fast.checkpoints.formats import FORMATS, nvlabs
+from stylegan_fast.checkpoints.pickles import ONLY_V1
 from stylegan_fast.checkpoints.sources import Source, blaming, locate
 from stylegan_fast.checkpoints.tensorflow import build_function, read_build
 from stylegan_fast.devices import resolve_device
@@ -21,11 +22,9 @@ from stylegan_fast.models.generator import Generator
 MAX_WIDTH = 2**15
 
 _AVERAGED = re.compile(r"(?i)(^|[._])(gs|ema|smooth|running|avg|average)($|[._])")
-_ONLY_V1 = "; only StyleGAN (v1) and Progressive GAN load"
 _UNSUPPORTED = {
-    r"synthesis\.input\.freqs": "this is a StyleGAN3 generator" + _ONLY_V1,
-    r"torgb\.affine\.weight|conv\.modulation\.weight|synthesis\.early_layer\.": "this is a StyleGAN2 generator"
-    + _ONLY_V1,
+    r"synthesis\.input\.freqs": f"this is a StyleGAN3 generator; {ONLY_V1}",
+    r"torgb\.affine\.|conv\.modulation\.|synthesis\.early_layer\.": f"this is a StyleGAN2 generator; {ONLY_V1}",
     r"synthesis\.b4\.conv0\.bias": "this is a bare stylegan-fast state dict, with no config; use save_generator",
 }
 

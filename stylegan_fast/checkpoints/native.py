@@ -52,7 +52,7 @@ def read_header(checkpoint: Checkpoint) -> dict[str, Any] | None:
         raise CheckpointError(f"its {KEY} metadata is damaged") from None
     if version != VERSION:
         raise CheckpointError(
-            f"the file has format version {version!r:.20}, but this release reads up to {VERSION}; upgrade stylegan-fast"
+            f"the file has format version {version!r:.20}, but this release reads {VERSION}; upgrade stylegan-fast"
         )
     return header
 

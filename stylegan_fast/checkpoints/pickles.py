@@ -16,6 +16,7 @@ from torch import Tensor
 from stylegan_fast.errors import CheckpointError
 
 MAX_OBJECTS = 2**24
+ONLY_V1 = "only StyleGAN (v1) and Progressive GAN load"
 
 _TORCH_LOCK = threading.Lock()  # PyTorch keeps one allow-list for the whole process
 
@@ -88,7 +89,7 @@ _BASICS: dict[str, Callable[..., Any]] = {  # PyTorch's loader has its own
 }
 _EXPLANATIONS = {
     "torch_utils.persistence._reconstruct_persistent_obj": (
-        "this is a StyleGAN2 or StyleGAN3 pickle from NVIDIA's PyTorch code; only StyleGAN (v1) and Progressive GAN load"
+        f"this is a StyleGAN2 or StyleGAN3 pickle from NVIDIA's PyTorch code; {ONLY_V1}"
     ),
     "network.Network": "this is a Theano-era Progressive GAN pickle; only the TensorFlow ones load",
     "torch.storage._load_from_bytes": "these tensors were saved with pickle.dump; save them with torch.save",

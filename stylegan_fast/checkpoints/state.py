@@ -22,6 +22,8 @@ class State:
         tensor = self.tensors[name]
         if tensor.ndim != axes or tensor.numel() == 0:
             raise CheckpointError(f"tensor {name} has shape {list(tensor.shape)}; expected {axes} axes, none empty")
+        if not tensor.is_floating_point():
+            raise CheckpointError(f"tensor {name} is {tensor.dtype}, not floating point")
         self.unread.pop(name, None)
         return tensor
 

@@ -1,2 +1,41 @@
-def convert() -> None:
-    raise NotImplementedError
+"""`stylegan-fast convert`: any supported checkpoint to our own format."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stylegan_fast.cli.info import NetworkOrArgument, Resolution
+from stylegan_fast.cli.options import Json, Overwrite
+from stylegan_fast.errors import InputError
+from stylegan_fast.files import refuse_existing
+
+
+def convert(
+    files: Annotated[
+        list[str], typer.Argument(metavar="SOURCE OUTPUT", help="A path, URL or name, then the .safetensors to write.")
+    ],
+    network: NetworkOrArgument = None,
+    resolution: Resolution = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a checkpoint's generator as a safetensors file."""
+    given = files if network is None else [network, *files]
+    if len(given) != 2:
+        raise InputError("give one source and one output, as in: stylegan-fast convert network.pkl network.safetensors")
+    source, output = given[0], Path(os.path.expanduser(given[1]))  # noqa: PTH111 (Path's raises for ~draft)
+    if output.resolve() == Path(os.path.expanduser(source)).resolve():  # noqa: PTH111
+        raise InputError(f"{output} is the source, and converting keeps only its generator; choose another name")
+    if not overwrite and not output.is_dir():
+        refuse_existing(output)  # before a long download
+
+    from stylegan_fast.checkpoints import load_generator, save_generator
+
+    generator = load_generator(source, "cpu", resolution=resolution)
+    save_generator(generator, output, overwrite=overwrite)
+    size, pixels = output.stat().st_size, generator.img_resolution
+    result = {"path": str(output), "bytes": size, "resolution": pixels}
+    print(json.dumps(result) if as_json else f"Wrote {output} ({pixels} px, {size:,} bytes)")
