@@ -1,0 +1,121 @@
+"""Whole generators, from z to float images, with fresh noise."""
+
+import copy
+import functools
+
+import pytest
+import torch
+
+from benchmarks.cases import BASELINE_TOLERANCE, Case, Route
+from benchmarks.meters import DEVICE, GPU, STORAGE
+from benchmarks.plain import PlainGenerator
+from benchmarks.work import generator_work
+from stylegan_fast.models.config import paper_widths
+from stylegan_kernels import seeded_noise
+from tests.support import random_generator, relative_error
+
+PROGRESSIVE = {
+    "mapping_widths": (),
+    "const_input": False,
+    "styles": False,
+    "noise": False,
+    "blur": False,
+    "pixel_norm": True,
+    "instance_norm": False,
+}
+MODELS = {
+    **{f"StyleGAN {size} px": {"widths": paper_widths(size)} for size in (32, 256, 512, 1024)},
+    **{f"Progressive GAN {size} px": {"widths": paper_widths(size), **PROGRESSIVE} for size in (256, 1024)},
+    "Small StyleGAN 64 px": {"widths": (128, 128, 128, 64, 32)},
+    "Grey StyleGAN 128 px, odd widths": {"widths": (200, 150, 100, 75, 50, 21), "img_channels": 1},
+}
+
+# (model, batch)
+if GPU:
+    HEADLINE = [("StyleGAN 1024 px", 32), ("StyleGAN 256 px", 128), ("StyleGAN 1024 px", 1)]
+    HEADLINE += [("Progressive GAN 1024 px", 32)]
+    UNTUNED = [("StyleGAN 512 px", 3), ("StyleGAN 32 px", 1000), ("Progressive GAN 256 px", 7)]
+    UNTUNED += [("Small StyleGAN 64 px", 1), ("Grey StyleGAN 128 px, odd widths", 33)]
+else:
+    HEADLINE = [("StyleGAN 1024 px", 1), ("StyleGAN 256 px", 4), ("Progressive GAN 1024 px", 1)]
+    UNTUNED = [("StyleGAN 512 px", 1), ("StyleGAN 32 px", 3), ("Small StyleGAN 64 px", 1)]
+    UNTUNED += [("Small StyleGAN 64 px", 100), ("Grey StyleGAN 128 px, odd widths", 3)]
+
+
+class Subject:
+    """A model, its inputs, and the float64 truth for the last of them."""
+
+    def __init__(self, model, batch):
+        self.generator = random_generator(**MODELS[model]).to(DEVICE)
+        self.plain = PlainGenerator(self.generator)
+        self.z = torch.randn(batch, self.generator.z_dim, device=DEVICE)
+        self.seeds = torch.arange(batch, device=DEVICE)
+        self.noise = [
+            seeded_noise(self.seeds[-1:], layer.noise_stream, layer.resolution, layer.resolution, backend="reference")
+            for layer in self.generator.synthesis.layers
+        ]
+        self.truth = true_image(self.plain, self.z, self.noise)
+
+    def ours(self):
+        generator = copy.deepcopy(self.generator)  # with no graphs yet, so that their memory is counted
+        return Route(
+            lambda: generator(self.z),
+            lambda _: relative_error(generator(self.z, noise_seeds=self.seeds)[-1:], self.truth),
+            items=len(self.z),
+        )
+
+    def eager(self):
+        return Route(
+            lambda: self.plain(self.z),
+            lambda _: relative_error(self.plain(self.z, self.noise)[-1:], self.truth),
+            BASELINE_TOLERANCE,
+            len(self.z),
+        )
+
+    def compiled(self):
+        torch.compiler.reset()
+        plain, z = copy.deepcopy(self.plain).to(dtype=STORAGE, memory_format=torch.channels_last), self.z.to(STORAGE)
+        model = torch.compile(plain, mode="max-autotune", dynamic=False, fullgraph=True)
+
+        def run():
+            torch.compiler.cudagraph_mark_step_begin()
+            return model(z)
+
+        def error(_):
+            # Passing noise in would compile another program. This one is checked, with its noise turned down.
+            strengths = [layer.strength for layer in plain.layers if layer.strength is not None]
+            kept = [strength.clone() for strength in strengths]
+            for strength in strengths:
+                strength.zero_()
+            result = relative_error(run()[-1:], true_image(self.plain, self.z, [0 * map_ for map_ in self.noise]))
+            for strength, values in zip(strengths, kept, strict=True):
+                strength.copy_(values)
+            return result
+
+        return Route(run, error, BASELINE_TOLERANCE, len(z))
+
+
+def true_image(plain, z, noise):
+    return copy.deepcopy(plain).double()(z[-1:].double(), [map_.double() for map_ in noise]).cpu()
+
+
+subject_of = functools.lru_cache(maxsize=1)(Subject)
+
+
+def measure_generator(measure, table, model, batch, route):
+    subject = subject_of(model, batch)
+    case = Case(table, f"{model}, batch {batch}", generator_work(subject.generator.config, batch, STORAGE))
+    measure(case, getattr(subject, route)(), memory=True)
+
+
+@pytest.mark.headline
+@pytest.mark.parametrize("route", ["ours", "eager", pytest.param("compiled", marks=pytest.mark.compiled)])
+@pytest.mark.parametrize(("model", "batch"), HEADLINE)
+def test_generator(measure, model, batch, route):
+    measure_generator(measure, "Generators", model, batch, route)
+
+
+@pytest.mark.parametrize("route", ["ours", "eager"])
+@pytest.mark.parametrize(("model", "batch"), UNTUNED)
+def test_untuned_generator(measure, model, batch, route):
+    measure_generator(measure, "Generators that nothing was tuned to", model, batch, route)
