@@ -1,5 +1,6 @@
 """From seeds to latents, and paths between latents."""
 
+import functools
 import operator
 import re
 import unicodedata
@@ -43,7 +44,8 @@ class Seeds:
             yield from range(first, last + 1)
 
     def __contains__(self, seed: int) -> bool:
-        return bool(((self._firsts <= seed) & (seed <= self._lasts)).any())
+        firsts, lasts = self._sorted_bounds  # some run holds it if more have started by then than have ended
+        return bool(firsts.searchsorted(seed, side="right") > lasts.searchsorted(seed, side="left"))
 
     def __str__(self) -> str:
         return ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in zip(self._firsts, self._lasts, strict=True))
@@ -52,6 +54,10 @@ class Seeds:
         """The seeds at these places in the list."""
         run = np.searchsorted(self._ends, positions, side="right")
         return self._lasts[run] + 1 - (self._ends[run] - positions)
+
+    @functools.cached_property
+    def _sorted_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.sort(self._firsts), np.sort(self._lasts)
 
 
 def _runs(seeds: Any) -> Iterable[tuple[int, int]]:

@@ -19,3 +19,5 @@ Cutoff = Annotated[int | None, typer.Option(help="Truncate only this many layers
 Label = Annotated[int | None, typer.Option("--class", help="The class, for a conditional network.")]
 NoiseMode = Annotated[str, typer.Option(help="const (the network's stored noise), random (set by the seed) or none.")]
 BatchSize = Annotated[int | None, typer.Option(help="Images made at once. Default: by the network and the device.")]
+Seeds = Annotated[str, typer.Option(help="Seeds and ranges, such as 0-3,123.")]
+Size = Annotated[int | None, typer.Option(help="Each image's side in the figure, in pixels. Default: by the network.")]

@@ -1,5 +1,7 @@
 """Encoding uint8 images [H, W, C] as PNG and JPEG. Both release the GIL, so they scale over threads."""
 
+import errno
+import os
 import struct
 import zlib
 from typing import IO
@@ -12,6 +14,7 @@ from stylegan_fast.errors import InputError
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels: grey, grey and alpha, RGB, RGBA
 _AVERAGE_FILTER = 3
+_JPEG_END = b"\xff\xd9"
 
 
 def check_channels(channels: int, extension: str) -> None:
@@ -43,8 +46,11 @@ def write_png(image: np.ndarray, file: IO[bytes]) -> None:
 
 
 def write_jpeg(image: np.ndarray, file: IO[bytes], quality: int) -> None:
-    """`file` should be a real one: Pillow holds the GIL while it encodes into memory."""
+    """`file` must be readable, and should be a real one: Pillow holds the GIL while it encodes into memory."""
     to_pillow(image).save(file, "JPEG", quality=quality)
+    file.seek(-len(_JPEG_END), os.SEEK_END)
+    if file.read() != _JPEG_END:  # Pillow does not notice when its last write is cut short
+        raise OSError(errno.ENOSPC, "the disk took only part of a JPEG")
 
 
 def to_pillow(image: np.ndarray) -> Image.Image:

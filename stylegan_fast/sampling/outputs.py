@@ -21,7 +21,8 @@ from stylegan_fast.sampling.sources import Source
 from stylegan_fast.sampling.stream import require_positive
 
 FORMATS = ("png", "jpg", "grid", "npy", "tar", "tar-jpg")
-MAX_GRID_PIXELS = 2**26  # Pillow takes a picture not much larger for a decompression bomb
+MAX_PICTURE_PIXELS = 2**26  # Pillow takes a picture not much larger for a decompression bomb
+MAX_SHARD_SIZE = 100_000
 
 Shape = tuple[int, int, int]
 
@@ -99,7 +100,7 @@ class ImageFiles(_Encoded):
 
     def encode(self, positions: np.ndarray, images: np.ndarray) -> None:
         for name, image in zip(self.names(positions), images, strict=True):
-            with atomic_path(self.folder / name, overwrite=True) as partial, partial.open("wb") as file:
+            with atomic_path(self.folder / name, overwrite=True) as partial, partial.open("w+b") as file:
                 self.write(image, file)
 
 
@@ -109,7 +110,9 @@ class TarShards(_Encoded):
 
     def __init__(self, folder: Path, source: Source, shape: Shape, extension: str, quality: int, size: int) -> None:
         super().__init__(folder, source, shape, extension, quality)
-        self.block = require_positive("the shard size", size)
+        if not 1 <= size <= MAX_SHARD_SIZE:
+            raise InputError(f"the shard size is {size}; expected 1 to {MAX_SHARD_SIZE}")
+        self.block = size
         self.settings |= source.identity(whole=True) | {"members": extension, "shard_size": size}
         self._open_shard = contextlib.ExitStack()
 
@@ -161,9 +164,9 @@ class Grid(Output):
         self.columns = math.isqrt(self.block - 1) + 1 if columns is None else require_positive("columns", columns)
         self.columns = min(self.columns, self.block)
         rows = -(-self.block // self.columns)
-        if rows * self.columns * height * width > MAX_GRID_PIXELS:
+        if rows * self.columns * height * width > MAX_PICTURE_PIXELS:
             raise InputError(
-                f"a grid holds at most {MAX_GRID_PIXELS // (height * width)} images of this size, "
+                f"a grid holds at most {MAX_PICTURE_PIXELS // (height * width)} images of this size, "
                 f"not {rows} x {self.columns}; use fewer seeds or another format"
             )
         self.settings = source.identity(whole=True) | {"columns": self.columns}

@@ -1,4 +1,4 @@
-"""Sharing a job among the processes that `torchrun` starts. They only meet to exchange a count, so gloo serves GPUs too."""
+"""Sharing a job among the processes that `torchrun` starts. They exchange only counts, over gloo on any device."""
 
 import contextlib
 import os
