@@ -92,7 +92,7 @@ _EXPLANATIONS = {
         f"this is a StyleGAN2 or StyleGAN3 pickle from NVIDIA's PyTorch code; {ONLY_V1}"
     ),
     "network.Network": "this is a Theano-era Progressive GAN pickle; only the TensorFlow ones load",
-    "torch.storage._load_from_bytes": "these tensors were saved with pickle.dump; save them with torch.save",
+    "torch._utils._rebuild_tensor_v2": "these tensors were saved with pickle.dump; save them with torch.save",
 }
 
 

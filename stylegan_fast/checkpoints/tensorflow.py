@@ -22,13 +22,17 @@ class Build(NamedTuple):
     arguments: dict[str, Any]  # what the training script passed
     defaults: dict[str, Any]  # from the embedded source, which people edit rather than pass an argument
     variables: dict[str, Tensor]  # a component's are under its name, as in "mapping/Dense0/bias"
+    sources: list[str]  # of the network and its components; empty where the function could not be found
 
     def settings(
         self, choices: Mapping[str, tuple[Any, ...]], numbers: Collection[str], ignored: Collection[str]
     ) -> dict[str, Any]:
         """Each of `choices` (its first value, unless stated) and the stated `numbers`. Refuses anything else."""
-        if unknown := [name for name in self.arguments if name not in (*choices, *numbers, *ignored)]:
-            raise CheckpointError(f"build argument {unknown[0]!s:.80} is not one of {self.function}'s in NVIDIA's code")
+        for name in map(str, self.arguments):
+            # The functions accept any argument; one that their source never mentions did nothing.
+            unused = all(source and name not in source for source in self.sources)
+            if name not in (*choices, *numbers, *ignored) and not unused:
+                raise CheckpointError(f"build argument {name:.80} is not one of {self.function}'s in NVIDIA's code")
         stated, settings = self.defaults | self.arguments, {}
         for name, allowed in choices.items():
             if (value := stated.get(name, allowed[0])) not in allowed:
@@ -52,14 +56,17 @@ def read_build(network: Network) -> Build:
         if (version := state["version"]) not in VERSIONS:
             newer = "; versions from 5 come from StyleGAN2-ADA" if isinstance(version, int) and version > 4 else ""
             raise CheckpointError(f"the network's state has version {version!r:.20}, but only 2 to 4 load{newer}")
-        build = Build(build_function(network), version, {}, {}, {})
+        build = Build(build_function(network), version, {}, {}, {}, [])
         # The parent comes last: it passes its own arguments on in each call, over those of its components.
-        for prefix, part in (
-            *((f"{name}/", net.state) for name, net in state.get("components", {}).items()),
-            ("", state),
-        ):
+        parts = {f"{name}/": component.state for name, component in state.get("components", {}).items()} | {"": state}
+        for part in parts.values():
             build.arguments.update(part["static_kwargs"])
-            build.defaults.update(_defaults(part.get("build_module_src"), part["build_func_name"]))
+        for prefix, part in parts.items():
+            defaults = _defaults(part.get("build_module_src"), part["build_func_name"])
+            build.sources.append(part["build_module_src"] if defaults else "")
+            for name in defaults.keys() - build.arguments.keys():
+                if build.defaults.setdefault(name, defaults[name]) != defaults[name]:
+                    raise CheckpointError(f"build argument {name:.80} differs between the network's components")
             for name, value in part["variables"]:
                 tensor = value.tensor() if isinstance(value, Array) else torch.tensor(float(value), device="cpu")
                 build.variables[prefix + name] = tensor

@@ -110,8 +110,8 @@ def test_offline_the_message_says_where_to_put_the_file(cache):
 
 def test_secrets_in_a_url_are_not_shown(server, capsys):
     with pytest.raises(CheckpointError, match="404") as caught:
-        load(server.url.replace("//", "//me:secret@") + "/gone?token=secret")
-    assert "secret" not in str(caught.value) + capsys.readouterr().err
+        load(server.url.replace("//", "//me:hunter2@") + "/gone?token=hunter2")
+    assert "hunter2" not in str(caught.value) + capsys.readouterr().err
 
 
 @pytest.mark.parametrize("link", ["file/d/A_b-1/view?usp=sharing", "uc?id=A_b-1", "uc?export=download&id=A_b-1"])

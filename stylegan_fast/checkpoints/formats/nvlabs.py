@@ -13,6 +13,7 @@ from stylegan_fast.checkpoints.formats.assembly import (
     is_fused,
     upsamples,
 )
+from stylegan_fast.checkpoints.pickles import ONLY_V1
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.checkpoints.tensorflow import Build
 from stylegan_fast.errors import CheckpointError
@@ -51,23 +52,18 @@ _PAPER_CHOICES = _SHARED | {
 _SIZES = ("resolution", "num_channels", "label_size", "latent_size", "fmap_base", "fmap_max", "fmap_decay")
 _STYLE_NUMBERS = (*_SIZES, "dlatent_size", "dlatent_broadcast", "mapping_layers", "mapping_fmaps", "mapping_lrmul")
 # These set defaults for a call, or act only in training; the caller of our generator chooses for itself.
-_PER_CALL = (
+_IGNORED = (
     *("truncation_psi", "truncation_cutoff", "truncation_psi_val", "truncation_cutoff_val", "randomize_noise"),
-    *(
-        "style_mixing_prob",
-        "dlatent_avg_beta",
-        "is_training",
-        "is_validation",
-        "is_template_graph",
-        "force_clean_graph",
-    ),
+    *("style_mixing_prob", "dlatent_avg_beta", "is_training", "is_validation"),
+    *("is_template_graph", "force_clean_graph"),
+    "mbstd_group_size",  # the discriminator's; the 2018 code also gives it to generators converted from Theano
 )
 
 
 def read(build: Build) -> Blueprint:
     state = State(build.variables)
     if build.function == "G_main" or state.matching(r".*/mod_weight$"):
-        raise CheckpointError("this is a StyleGAN2 generator; only StyleGAN (v1) and Progressive GAN load")
+        raise CheckpointError(f"this is a StyleGAN2 generator; {ONLY_V1}")
     if build.function not in ("G_style", "G_paper"):
         raise CheckpointError(f"the network was built by {build.function:.80}; only G_style and G_paper load")
     blueprint = _read_style(build, state) if build.function == "G_style" else _read_paper(build, state)
@@ -76,7 +72,7 @@ def read(build: Build) -> Blueprint:
 
 
 def _read_style(build: Build, state: State) -> Blueprint:
-    given = build.settings(_STYLE_CHOICES, _STYLE_NUMBERS, _PER_CALL)
+    given = build.settings(_STYLE_CHOICES, _STYLE_NUMBERS, _IGNORED)
     hidden, linear = Scaling(use_wscale=given["use_wscale"]), Scaling(gain=1, use_wscale=given["use_wscale"])
     mapping = hidden._replace(rate=given.get("mapping_lrmul", MAPPING_RATE))
     blocks, grows = _blocks(state, "synthesis/"), given["structure"] != "fixed"
@@ -122,7 +118,7 @@ def _read_style(build: Build, state: State) -> Blueprint:
 
 
 def _read_paper(build: Build, state: State) -> Blueprint:
-    given = build.settings(_PAPER_CHOICES, _SIZES, _PER_CALL)
+    given = build.settings(_PAPER_CHOICES, _SIZES, _IGNORED)
     hidden = Scaling(use_wscale=given["use_wscale"])
     blocks, fused = _blocks(state), given["fused_scale"]
     # The 2018 code keeps fused kernels as [kh, kw, out, in]. StyleGAN's copy of it keeps [kh, kw, in, out], but can
