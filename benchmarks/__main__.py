@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -9,12 +10,20 @@ from pathlib import Path
 
 from benchmarks import RESULTS, ROOT
 
+GPU_TESTS = "gpu or (kernels and not test_compilation)"  # the kernels' tests use a GPU when there is one
 
-def python(*arguments: str, **variables: str) -> int:
+
+def python(*arguments: str, seconds: float | None = None, **variables: str) -> int:
     """Runs on the checkout, installed or not."""
     path = [str(ROOT), str(ROOT / "kernels"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1", **variables}
-    return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment).returncode
+    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, env=environment) as process:
+        try:
+            return process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            print("\nOut of time; raise --minutes.")
+            process.send_signal(signal.SIGINT)  # pytest then reports what it has
+            return process.wait()
 
 
 def main() -> None:
@@ -33,8 +42,9 @@ def main() -> None:
     if gpu and python("setup.py", "--quiet", "build_ext", "--inplace", STYLEGAN_FAST_EXTENSION="require"):
         failed.append("the extension's build")
     if gpu and not (options.compiled or options.no_tests):
-        workers = ("--numprocesses=auto", "--maxprocesses=8")  # their time goes on compiling kernels
-        if python("-m", "pytest", "-q", "--tb=short", "-m", "gpu", *workers, OMP_NUM_THREADS="1"):
+        workers = ("--numprocesses=auto", "--maxprocesses=12", "--dist=worksteal")  # they mostly compile kernels
+        share = 0.4 * 60 * minutes
+        if python("-m", "pytest", "-q", "--tb=short", "-k", GPU_TESTS, *workers, seconds=share, OMP_NUM_THREADS="1"):
             failed.append("the GPU tests")
 
     options.outdir.mkdir(parents=True, exist_ok=True)

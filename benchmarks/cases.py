@@ -26,3 +26,4 @@ class Route(NamedTuple):
     error: Callable[[Any], float]  # of what `run` returned; may run again with noise that the truth shares
     tolerance: float = TOLERANCE
     items: int = 1  # images, in a call
+    prepare: Run = lambda: None  # before each call, off the clock

@@ -1,6 +1,5 @@
 """The `measure` fixture, which checks a route and then times it, and the record of the machine."""
 
-import gc
 import importlib.metadata
 import time
 from collections.abc import Callable, Iterator
@@ -85,8 +84,6 @@ def _conditions(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     torch.manual_seed(0)
     with torch.no_grad():
         yield
-    if meters.GPU:
-        gc.collect(1)  # so that a route's graphs are gone before the next one's capture
 
 
 @pytest.fixture
@@ -98,9 +95,11 @@ def measure(benchmark: Any, route: str) -> Callable[..., None]:
     ) -> None:
         """`kernel` times the device alone, `memory` records the peak, and `once` is for a job that takes seconds."""
         held = meters.held_bytes() if memory else 0
-        for _ in range(2 if meters.GPU and not once else 0):
-            way.run()  # graphs are recorded on the second call, and it is their replay that must be checked
-        error = way.error(way.run())
+        for _ in range(3 if meters.GPU and not once else 1):  # graphs are recorded by then: check their replay
+            way.prepare()
+            result = way.run()
+        error = way.error(result)
+        del result
         assert error <= way.tolerance, f"{route} is wrong, so it is not timed"
         benchmark.group = f"{case.table}: {case.name}"
         info = benchmark.extra_info
@@ -111,7 +110,12 @@ def measure(benchmark: Any, route: str) -> Callable[..., None]:
         if memory:
             info.update(peak_bytes=meters.held_bytes() - held + meters.peak_bytes(way.run))
         timer = (meters.kernel_timer if kernel else meters.wall_timer)(way.run)
-        rounds = 1 if once else min(MAX_ROUNDS, max(MIN_ROUNDS, int(SECONDS_A_ROUTE / timer())))
-        benchmark.pedantic(Stopwatch.advance, (timer,), rounds=rounds)
+
+        def one_round() -> float:
+            way.prepare()
+            return timer()
+
+        rounds = 1 if once else min(MAX_ROUNDS, max(MIN_ROUNDS, int(SECONDS_A_ROUTE / one_round())))
+        benchmark.pedantic(Stopwatch.advance, (one_round,), rounds=rounds)
 
     return check_and_time

@@ -73,7 +73,10 @@ def test_synthesis_layer(measure, index, route):
             lambda y: relative_error(last_activation(y), truth),
         )
     name = f"{layer.resolution} px, {'upsample ' * upsample}{inputs} to {outputs}"
-    work = [layer_work(BATCH, inputs, outputs, layer.resolution, upsample, STORAGE), noise_work(BATCH, layer.resolution)]
+    work = [
+        layer_work(BATCH, inputs, outputs, layer.resolution, upsample, STORAGE),
+        noise_work(BATCH, layer.resolution),
+    ]
     measure(Case(f"`synthesis_layer`, batch {BATCH}", name, work), way, kernel=True)
 
 
@@ -129,7 +132,9 @@ def test_grouped_linear(measure, job, batch, route):
 
     truth = torch.cat(eager([copy.deepcopy(linear).double() for linear in linears], x.double()), 1)
     way = Route(
-        lambda: eager(linears, x) if route == "eager" else grouped_linear(x, weights, biases, slope=slope, backend=route),
+        lambda: (
+            eager(linears, x) if route == "eager" else grouped_linear(x, weights, biases, slope=slope, backend=route)
+        ),
         lambda results: relative_error(torch.cat(results, 1), truth),
         BASELINE_TOLERANCE if route == "eager" else FLOAT32_TOLERANCE,
     )

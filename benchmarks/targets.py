@@ -1,0 +1,33 @@
+"""The speeds that the project aims for. These are goals: the docs set the measurements beside them."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    device_type: str
+    table: str
+    case: str
+    baselines: tuple[str, ...]  # the slowest of these is the one to beat
+    ratio: float
+    memory: bool = False  # the ratio is of peak memory, not of time
+
+
+_GPU_SAMPLE, _CPU_SAMPLE = "`sample`, StyleGAN 1024 px", "`sample`, StyleGAN 256 px"
+
+TARGETS = [
+    Target("cuda", "Generators", "StyleGAN 1024 px, batch 32", ("eager",), 10),
+    Target("cuda", "Generators", "StyleGAN 1024 px, batch 32", ("compiled",), 2),
+    Target("cuda", "Generators", "StyleGAN 1024 px, batch 32", ("eager",), 3, memory=True),
+    Target("cuda", "Generators", "StyleGAN 256 px, batch 128", ("eager",), 5),
+    Target("cuda", "Generators", "StyleGAN 256 px, batch 128", ("compiled",), 1.5),
+    Target("cuda", "Generators", "StyleGAN 1024 px, batch 1", ("eager",), 8),
+    Target("cuda", "Generators", "StyleGAN 1024 px, batch 1", ("compiled",), 1.5),
+    Target("cuda", "Generators", "Progressive GAN 1024 px, batch 32", ("eager",), 5),
+    Target("cuda", _GPU_SAMPLE, "To .npy", ("model", "disk"), 0.7),
+    Target("cuda", _GPU_SAMPLE, "To .png", ("eager",), 10),
+    Target("cuda", _GPU_SAMPLE, "To .jpg", ("eager",), 10),
+    Target("cpu", "Generators", "StyleGAN 1024 px, batch 1", ("eager",), 2.5),
+    Target("cpu", "Generators", "StyleGAN 256 px, batch 4", ("eager",), 1.5),
+    Target("cpu", "Generators", "Progressive GAN 1024 px, batch 1", ("eager",), 1),
+    Target("cpu", _CPU_SAMPLE, "To .npy", ("model", "disk"), 0.7),
+]
