@@ -1,7 +1,9 @@
 // Runs a CUDA kernel on the host, so that its indexing and arithmetic can be tested without a GPU.
 // Each CUDA thread is a coroutine. A warp runs alone up to the block's next barrier and shared memory starts as
 // NaN, so a missing barrier gives a wrong result every time. Fragment layouts follow the PTX manual.
+// Build with -U_FORTIFY_SOURCE, which otherwise forbids a jump to another stack.
 #pragma once
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -40,20 +42,33 @@ enum class Stop { kWarp, kBlock, kEnd };
 constexpr size_t kStackBytes = 1 << 16;
 
 struct Thread {
-  ucontext_t context;
+  jmp_buf place;  // unlike swapcontext, a jump needs no system call
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   Stop stop;
-  int turn;
+  int turn = 0;
 };
 
-inline ucontext_t scheduler;
+inline jmp_buf scheduler;
 inline std::vector<Thread> threads;
 inline std::function<void()> body;
 alignas(16) inline unsigned char shared[48 * 1024], slots[2][32 * 32];
 
 inline void pause(Stop stop) {
   threads[threadIdx.x].stop = stop;
-  swapcontext(&threads[threadIdx.x].context, &scheduler);
+  if (!_setjmp(threads[threadIdx.x].place)) _longjmp(scheduler, 1);
+}
+
+inline void resume() {
+  if (!_setjmp(scheduler)) _longjmp(threads[threadIdx.x].place, 1);
+}
+
+// Leaves the thread waiting for its first block.
+inline void start() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {threads[threadIdx.x].stack.get(), 0, kStackBytes};
+  makecontext(&context, [] { for (;;) pause(Stop::kEnd), body(); }, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 // Every lane offers a value and sees all 32. Two buffers in turn make one pause enough.
@@ -73,16 +88,9 @@ inline Stop agreed(size_t first, size_t count) {
 
 inline void run_block() {
   std::memset(shared, 0xff, sizeof shared);
-  for (Thread& thread : threads) {
-    getcontext(&thread.context);
-    thread.context.uc_stack = {thread.stack.get(), 0, kStackBytes};
-    thread.turn = 0;
-    makecontext(&thread.context, [] { body(), pause(Stop::kEnd); }, 0);
-  }
   do {
     for (size_t first = 0; first < threads.size(); first += 32) do {
-        for (threadIdx.x = first; threadIdx.x < first + 32; ++threadIdx.x)
-          swapcontext(&scheduler, &threads[threadIdx.x].context);
+        for (threadIdx.x = first; threadIdx.x < first + 32; ++threadIdx.x) resume();
       } while (agreed(first, 32) == Stop::kWarp);
   } while (agreed(0, threads.size()) == Stop::kBlock);
 }
@@ -138,6 +146,7 @@ void launch(void (*kernel)(Arguments), const Arguments& arguments, dim3 grid, in
   emulator::threads = std::vector<emulator::Thread>(threads);
   emulator::body = [&] { kernel(arguments); };
   gridDim = grid;
+  for (threadIdx.x = 0; threadIdx.x < unsigned(threads); ++threadIdx.x) emulator::start();
   for (unsigned block = 0; block < grid.x * grid.y * grid.z; ++block) {
     blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
     emulator::run_block();

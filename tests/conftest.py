@@ -33,7 +33,7 @@ def emulated_extension(tmp_path_factory):
     """csrc/ built for the host."""
     path = tmp_path_factory.mktemp("emulator") / "_C.so"
     includes = [f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
-    flags = ["-std=c++17", "-O1", "-march=native", "-fno-strict-aliasing", "-shared", "-fPIC"]
+    flags = ["-std=c++17", "-O1", "-march=native", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
     sources = [*(ROOT / "csrc").glob("*.cu"), *(ROOT / "csrc").glob("*.cpp")]
     subprocess.run(["g++", *flags, *includes, "-x", "c++", *sources, "-o", path], check=True)
     spec = importlib.util.spec_from_file_location("_C", path)

@@ -14,6 +14,7 @@ OPTIONS = st.builds(
     blur=st.booleans(),
     bias_before_blur=st.booleans(),
     slope=st.sampled_from([0.2, 0.5, 1.0]),
+    pixel_norm=st.just(False),
     instance_norm=st.booleans(),
     epsilon=st.sampled_from([1e-8, 1e-2]),
     style_base=st.sampled_from([0.0, 1.0]),
@@ -122,7 +123,7 @@ def test_triton_large_tiles(upsample, inputs, outputs, monkeypatch):
 
 
 @pytest.mark.parametrize(("upsample", "inputs", "outputs"), THIN_LAYERS)
-@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(OPTIONS, st.booleans(), st.booleans(), ABSENT, st.sampled_from([(5, 3), (1, 9), (16, 14), (9, 17)]))
 def test_cuda_takes_any_options(with_extension, upsample, inputs, outputs, options, norm, shared, absent, size):
     torch.manual_seed(0)

@@ -98,7 +98,9 @@ def _defer_adain(y: Tensor, call: LayerCall) -> tuple[Tensor | None, Tensor | No
 def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     """Each map's biased variance and mean, [N, C]."""
     batch, channels, height, width = y.shape
-    if y.device.type != "cpu" or y.requires_grad or height * width < 1024 or batch == 0:
+    if batch == 0:
+        return y.sum((2, 3)), y.sum((2, 3))
+    if y.device.type != "cpu" or y.requires_grad or height * width < 1024:
         return torch.var_mean(y, (2, 3), correction=0)
     # On a CPU, batch norm's statistics are ten times faster than var_mean. It sums naively, so it is given
     # one column of pixels at a time, and the columns are merged here.

@@ -66,12 +66,12 @@ def linear_kernel(
     if tl.program_id(0) * BLOCK_OUTPUTS < width:
         output = tl.program_id(0) * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)
         row = (tl.program_id(1) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)).to(tl.int64)[:, None]
-        x += (row * GROUPS + group) * inputs
+        features = x + (row * GROUPS + group) * inputs
         weight = _pick(weights, group, GROUPS) + output[None, :] * inputs
         total = tl.zeros((BLOCK_ROWS, BLOCK_OUTPUTS), tl.float32)
         for start in range(0, inputs, BLOCK_INPUTS):
             k = start + tl.arange(0, BLOCK_INPUTS)
-            a = tl.load(x + k[None, :], (row < batch) & (k < inputs)[None, :], 0.0)
+            a = tl.load(features + k[None, :], (row < batch) & (k < inputs)[None, :], 0.0)
             b = tl.load(weight + k[:, None], (k < inputs)[:, None] & (output < width)[None, :], 0.0)
             total = tl.dot(a, b, total, input_precision="ieee")
         total *= _pick(weight_gains, group, GROUPS)

@@ -34,7 +34,7 @@ def noise_kernel(seeds: tl.tensor, noise: tl.tensor, layer: tl.tensor, pixels: t
 
 @triton.jit
 def _box_muller(a: tl.tensor, b: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    radius, angle = tl.sqrt(-2.0 * tl.log(_uniform(a))), _TURN * _uniform(b)
+    radius, angle = tl.sqrt(-2.0 * tl.log(_uniform(a))), _uniform(b) * _TURN
     return radius * tl.cos(angle), radius * tl.sin(angle)
 
 
