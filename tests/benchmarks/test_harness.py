@@ -1,0 +1,45 @@
+import json
+import subprocess
+import sys
+
+import torch
+
+from benchmarks import meters
+from benchmarks.results import load_machines
+from tests.support import ROOT
+
+CASES = """
+import pytest
+from benchmarks import meters
+from benchmarks.cases import Case, Route
+
+meters.copy_bandwidth, meters.product_rate = lambda: 1.0, lambda dtype: 1.0  # slow to measure
+meters.wall_timer = lambda run: lambda: 0.25
+
+@pytest.mark.parametrize("route", ["ours", "wrong", "nan", pytest.param("compiled", marks=pytest.mark.compiled)])
+def test_case(measure, route):
+    error = {"wrong": 1.0, "nan": float("nan")}.get(route, 0.0)
+    measure(Case("Table", "Case"), Route(lambda: error, lambda result: result, items=5))
+"""
+
+
+def test_only_routes_that_pass_their_check_are_recorded(tmp_path):
+    (tmp_path / "test_cases.py").write_text(CASES)
+    output = tmp_path / "results.json"
+    options = ["-c", ROOT / "pyproject.toml", "-p", "benchmarks.conftest", f"--benchmark-json={output}"]
+    result = subprocess.run([sys.executable, "-m", "pytest", *options, tmp_path], cwd=ROOT, capture_output=True)
+    assert b"2 failed, 1 passed" in result.stdout, result.stdout + result.stderr
+    (machine,) = load_machines([output])
+    (row,) = machine.rows
+    assert {name: timing.seconds for name, timing in row.routes.items()} == {"ours": 0.05}
+    assert "torch" in machine.info["versions"]
+    assert "node" not in json.loads(output.read_text())["machine_info"]
+
+
+def test_peak_memory_is_the_most_held_at_once():
+    def run():
+        kept = torch.ones(2**20, device=meters.DEVICE)
+        for _ in range(3):
+            torch.ones_like(kept)
+
+    assert meters.peak_bytes(run) == 2 * 4 * 2**20
