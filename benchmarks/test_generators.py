@@ -8,27 +8,11 @@ import torch
 
 from benchmarks.cases import BASELINE_TOLERANCE, Case, Route
 from benchmarks.meters import DEVICE, GPU, STORAGE
+from benchmarks.models import MODELS
 from benchmarks.plain import PlainGenerator
 from benchmarks.work import generator_work
-from stylegan_fast.models.config import paper_widths
 from stylegan_kernels import seeded_noise
 from tests.support import random_generator, relative_error
-
-PROGRESSIVE = {
-    "mapping_widths": (),
-    "const_input": False,
-    "styles": False,
-    "noise": False,
-    "blur": False,
-    "pixel_norm": True,
-    "instance_norm": False,
-}
-MODELS = {
-    **{f"StyleGAN {size} px": {"widths": paper_widths(size)} for size in (32, 256, 512, 1024)},
-    **{f"Progressive GAN {size} px": {"widths": paper_widths(size), **PROGRESSIVE} for size in (256, 1024)},
-    "Small StyleGAN 64 px": {"widths": (128, 128, 128, 64, 32)},
-    "Grey StyleGAN 128 px, odd widths": {"widths": (200, 150, 100, 75, 50, 21), "img_channels": 1},
-}
 
 # (model, batch)
 if GPU:

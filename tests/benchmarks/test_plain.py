@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.models import PROGRESSIVE
 from benchmarks.plain import PlainGenerator
-from benchmarks.test_generators import PROGRESSIVE
 from benchmarks.work import generator_work
 from tests.support import relative_error, tiny_generator
 

@@ -1,0 +1,19 @@
+"""The architectures that are timed, as `GeneratorConfig` fields."""
+
+from stylegan_fast.models.config import paper_widths
+
+PROGRESSIVE = {
+    "mapping_widths": (),
+    "const_input": False,
+    "styles": False,
+    "noise": False,
+    "blur": False,
+    "pixel_norm": True,
+    "instance_norm": False,
+}
+MODELS = {
+    **{f"StyleGAN {size} px": {"widths": paper_widths(size)} for size in (32, 256, 512, 1024)},
+    **{f"Progressive GAN {size} px": {"widths": paper_widths(size), **PROGRESSIVE} for size in (256, 1024)},
+    "Small StyleGAN 64 px": {"widths": (128, 128, 128, 64, 32)},
+    "Grey StyleGAN 128 px, odd widths": {"widths": (200, 150, 100, 75, 50, 21), "img_channels": 1},
+}
