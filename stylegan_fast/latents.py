@@ -71,7 +71,8 @@ def _runs(seeds: Any) -> Iterable[tuple[int, int]]:
 
 
 def _parse(text: str) -> Iterator[tuple[int, int]]:
-    plain = re.sub(r"\s*[-\u2010-\u2015\u2212]\s*", "-", unicodedata.normalize("NFKC", text)).strip().strip("[]")
+    plain = re.sub(r"[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", text))
+    plain = " ".join(plain.split()).strip("[]").replace(" - ", "-")
     if thousands := re.search(r"\b[1-9]\d{0,2},0\d\d\b", plain):
         raise InputError(f"seeds: {thousands[0]!r} could be one number or two; write it without the comma or the zeros")
     for item in re.findall(r"[^,;\s]+", plain):

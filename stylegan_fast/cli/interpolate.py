@@ -15,7 +15,7 @@ def interpolate(
     seeds: options.Seeds = "0-3",
     space: Annotated[str, typer.Option(help="w (along a line) or z (round the sphere).")] = "w",
     format: Annotated[str, typer.Option(help="strip, gif or mp4.")] = "strip",
-    steps: Annotated[int | None, typer.Option(help="From one seed to the next. Default: 7, or 50 in a video.")] = None,
+    steps: Annotated[int | None, typer.Option(help="From one seed to the next. Default: 8, or 50 in a video.")] = None,
     fps: Annotated[float, typer.Option(help="A video's frames a second.")] = 25,
     loop: Annotated[bool, typer.Option(help="A video returns to the first seed.")] = True,
     caption: Annotated[bool, typer.Option(help="A video names its seeds under the image.")] = True,

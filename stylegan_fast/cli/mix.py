@@ -12,7 +12,9 @@ from stylegan_fast.cli.figure_file import figure_file
 def mix(
     network: options.Network = "demo",
     rows: Annotated[str, typer.Option("--rows", "--seeds", help="Seeds of source A, whose styles are kept.")] = "0,1",
-    columns: Annotated[str, typer.Option("--columns", "--cols", help="Seeds of source B, which lends some.")] = "2-6",
+    columns: Annotated[
+        str, typer.Option("--columns", "--cols", help="Seeds of source B, which lends some.")
+    ] = "2,5,12,17,44",
     layers: Annotated[
         list[str] | None,
         typer.Option(help="coarse, middle, fine (default: all three) or numbers like 0-3. May be repeated."),

@@ -21,7 +21,7 @@ def interpolate(
     seeds: SeedsLike,
     *,
     space: str = "w",
-    steps: int = 7,
+    steps: int = 8,
     truncation_psi: float = 0.7,
     truncation_cutoff: int | None = None,
     label: int | None = None,
@@ -34,7 +34,7 @@ def interpolate(
     sheet = Sheet(
         tile_size(G.img_resolution, size),
         [Group([f"seed {start} to {end}" for start, end in pairs])],
-        [Group([f"t = {t:.3g}" for t in walk.shares.numpy().round(2 if steps <= 100 else 3)], title)],
+        [Group([f"t = {t:.3g}" for t in walk.shares.tolist()], title)],
     )
     for row, (start, end) in enumerate(pairs):
         sheet.fill(row, 0, walk.images(start, end, walk.shares))

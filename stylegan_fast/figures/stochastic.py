@@ -60,7 +60,7 @@ def noise(
 
 
 def pixel_deviation(images: Iterable[np.ndarray]) -> np.ndarray:
-    """[H, W]: the sample standard deviation of each pixel's mean over channels, in levels. One image is held at a time."""
+    """[H, W]: the sample standard deviation of each pixel's mean over channels, in levels, by Welford's method."""
     count, mean, squares = 0, np.zeros(()), np.zeros(())
     for count, image in enumerate(images, 1):
         grey = image.mean(2)

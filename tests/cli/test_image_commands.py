@@ -1,0 +1,105 @@
+"""The commands that make images pass each option on to the library."""
+
+import json
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import stylegan_fast as sf
+from stylegan_fast import figures
+from stylegan_fast.cli import main
+from stylegan_fast.sampling import progress
+from tests.sampling.images import assert_same_images, read_image, read_images, sampled
+from tests.support import tiny_generator
+
+G = tiny_generator(c_dim=3)
+TINY = "--network tiny.safetensors --class 2 --cutoff 3 --device cpu"
+LOOK = {"label": 2, "truncation_cutoff": 3}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sf.save_generator(G, "tiny.safetensors")
+
+    def run(line):
+        """What the command printed, or its error message."""
+        monkeypatch.setattr("sys.argv", ["stylegan-fast", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or capsys.readouterr().out
+
+    return run
+
+
+def test_the_main_job_runs_twice(run, tmp_path):
+    line = "sample --seeds 0-63 --format grid --outdir out"
+    assert "64 written" in run(line)
+    assert "64 already there" in run(line)
+    assert_same_images(read_images(tmp_path / "out", "grid", 64), sampled(sf.load_generator("demo"), "0-63"))
+
+
+def test_sample(run, tmp_path):
+    report = json.loads(run(f"sample {TINY} --seeds '3, 5-6' --psi -0.5 --noise-mode random --format npy --json"))
+    assert report.pop("seconds") > 0
+    assert report == {"path": "out/images.npy", "written": 3, "skipped": 0, "device": "cpu", "ranks": 1}
+    assert_same_images(np.load(report["path"]), sampled(G, [3, 5, 6], truncation_psi=-0.5, noise_mode="random", **LOOK))
+
+
+def test_sample_from_a_projection(run, tmp_path):
+    np.savez("projected_w.npz", w=(w := np.random.default_rng(0).normal(size=(1, 6, 8))))
+    run("sample --network tiny.safetensors --latents projected_w.npz --device cpu")
+    assert_same_images([read_image("out/proj00.png")], sampled(G, latents=w))
+
+
+@pytest.mark.parametrize(
+    ("line", "arguments", "options"),
+    [
+        (
+            "mix --rows 1 --columns 2-3 --layers fine --layers 0-2 --psi 1",
+            [1, "2-3", "fine", "0-2"],
+            {"truncation_psi": 1},
+        ),
+        ("truncate --seeds 4 --psis -1,0.5", [4, [-1, 0.5]], {}),
+        ("noise --seeds 4 --shown 2 --realizations 5", [4], {"shown": 2, "realizations": 5}),
+        ("interpolate --seeds 4,9 --space Z --steps 3", ["4,9"], {"space": "z", "steps": 3}),
+    ],
+)
+def test_figures(run, line, arguments, options):
+    name, line = line.split()[0], f"{line} {TINY} --size 32"
+    assert run(line) == f"out/{name}.png\n"
+    assert_same_images(read_image(f"out/{name}.png"), getattr(figures, name)(G, *arguments, size=32, **LOOK, **options))
+    assert "already exists" in run(line)
+    assert json.loads(run(f"{line} --overwrite --json")) == {"path": f"out/{name}.png"}
+
+
+def test_a_video(run):
+    run(f"interpolate {TINY} --seeds 0-2 --steps 2 --format gif --fps 10 --no-loop --no-caption")
+    with Image.open("out/interpolate.gif") as gif:
+        assert (gif.n_frames, gif.size, gif.info["duration"]) == (5, (128, 128), 100)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("sample", "--seeds 0-99"),
+        ("sample --seeds 1..5 --network absent.pkl", "'1..5' is neither"),
+        ("sample --latents absent.npz", "absent.npz"),
+        ("interpolate --format avi", "strip, gif or mp4"),
+        ("mix --outdir tiny.safetensors", "is a file"),
+    ],
+)
+def test_a_mistake_is_one_line(run, line, cause):
+    (message,) = run(line).splitlines()
+    assert message.startswith("error: ")
+    assert cause in message
+
+
+def test_progress_reaches_a_log(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_INTERVAL", 0)
+    monkeypatch.setenv("TERM", "dumb")
+    with progress.progress_bar("sampling") as show:
+        show(3, 10)
+    assert capsys.readouterr() == ("", "sampling: 3 of 10\n")

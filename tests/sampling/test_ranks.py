@@ -1,0 +1,68 @@
+"""Two real processes, joined over the loopback as `torchrun` would join them, but with nothing to kill a survivor."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from stylegan_fast.sampling import write_samples
+from tests.sampling.images import assert_same_images, read_images, sampled
+from tests.support import ROOT, tiny_generator
+
+FORMATS = ("png", "npy", "tar", "grid")
+RANK = f"""
+import os, sys
+from stylegan_fast.sampling import torchrun_ranks, write_samples
+from tests.support import tiny_generator
+
+G, options = tiny_generator(), dict(seeds="0-15", batch_size=3, shard_size=5, noise_mode="random")
+with torchrun_ranks() as ranks:
+    for format in {FORMATS}:
+        shares = []
+        report = write_samples(G, sys.argv[1], format=format, ranks=ranks, progress=lambda *p: shares.append(p), **options)
+        print(format, report.written, *(shares or [(0, 0)])[-1], flush=True)
+    die = lambda *_: os._exit(9) if ranks.rank == 1 else None
+    write_samples(G, sys.argv[1] + "/died", format="npy", ranks=ranks, progress=die, **options)
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """The folder, and each rank's (output, errors, exit status)."""
+    folder = tmp_path_factory.mktemp("ranks")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    env |= {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")]), "OMP_NUM_THREADS": "1"}
+    env |= {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    ranks = [subprocess.Popen([sys.executable, "-c", RANK, folder], env=env | {"RANK": rank}, **pipes) for rank in "01"]
+    try:
+        return folder, [(*rank.communicate(timeout=120), rank.returncode) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_two_ranks_write_what_one_would(job, format):
+    assert_same_images(read_images(job[0], format), sampled(tiny_generator(), "0-15", noise_mode="random"))
+
+
+def test_the_work_is_divided_and_counted(job):
+    assert [output.splitlines() for output, *_ in job[1]] == [
+        ["png 16 9 9", "npy 16 9 9", "tar 16 10 10", "grid 16 16 16"],
+        ["png 16 7 7", "npy 16 7 7", "tar 16 6 6", "grid 16 0 0"],
+    ]
+
+
+def test_a_dead_rank_stops_the_other_and_one_process_can_finish_the_job(job):
+    folder, ((_, errors, survivor), (*_, dead)) = job
+    assert (survivor, dead) == (1, 9)
+    assert "rank 0 lost another rank" in errors
+    assert not (folder / "died/images.npy").exists()
+    report = write_samples(tiny_generator(), folder / "died", "0-15", format="npy", noise_mode="random")
+    assert (report.written, report.skipped) == (7, 9)
+    assert_same_images(read_images(folder / "died", "npy"), read_images(folder, "npy"))
