@@ -45,7 +45,7 @@ def install(extras: str, lock: int) -> None:
         run(sys.executable, "-m", "venv", "--clear", VENV)
     elif not PYTHON.exists():
         sys.exit(f"error: {VENV} has no working Python; remove it and run this again")
-    run(PYTHON, "-m", "pip", "install", "--no-compile", "--editable", f".{extras}")
+    run(PYTHON, "-m", "pip", "install", "--editable", f".{extras}")
     UNFINISHED.unlink(missing_ok=True)
     STAMP.write_text(stamp)
 
