@@ -136,7 +136,7 @@ class TarShards(_Encoded):
         for position, name, data in zip(positions.tolist(), self.names(positions), encoded, strict=True):
             if position % self.block == 0:
                 partial = self._open_shard.enter_context(atomic_path(self._path(position), overwrite=True))
-                self._tar = self._open_shard.enter_context(tarfile.open(partial, "w", copybufsize=2**22))  # noqa: SIM115
+                self._tar = self._open_shard.enter_context(tarfile.TarFile(partial, "w", copybufsize=2**22))
             member = tarfile.TarInfo(name)
             member.size = len(data)
             self._tar.addfile(member, io.BytesIO(data))

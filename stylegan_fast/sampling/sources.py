@@ -86,7 +86,7 @@ class StoredLatents:
     def identity(self, whole: bool) -> dict[str, Any]:
         digest = hashlib.sha256()
         for _, chunk in self._chunks():
-            digest.update(chunk)
+            digest.update(chunk.data)
         return {"latents": f"{self.space} {digest.hexdigest()}"}
 
     def _chunks(self) -> Iterator[tuple[int, np.ndarray]]:

@@ -77,12 +77,13 @@ def write_samples(
     with claim(output, settings, overwrite) if ranks.rank == 0 else contextlib.nullcontext():
         if ranks.rank == 0:
             output.prepare()
-        ranks.total()
+        # All wait for the claim, and divide the work by rank 0's blocks: batch sizes may differ between machines.
+        block = ranks.total(0 if ranks.rank else output.block or batch_size)
         if read_settings(manifest_path(output)) != settings:
             raise InputError(
                 f"rank {ranks.rank} has other settings than rank 0, or does not share {output.folder} with it"
             )
-        share = _Share(output, output.block or batch_size, ranks, progress)
+        share = _Share(output, block, ranks, progress)
         requests = ((source, np.array(positions)) for positions in in_batches(share.missing(), batch_size))
         written = ranks.total(_store(to_host(render(G, requests, look), G.device), output, workers, share.advance))
         if ranks.rank == 0:

@@ -46,7 +46,7 @@ def read_images(folder, format, size=16):
             [tile for row in np.vsplit(grid, len(grid) // size) for tile in np.hsplit(row, row.shape[1] // size)]
         )
     if format in ("png", "jpg"):
-        return np.stack([read_image(path) for path in sorted(folder.glob(f"*.{format}"))])
+        return np.stack([read_image(path) for path in sorted(folder.glob(f"seed*.{format}"))])
     images = []
     for path in sorted(folder.glob("*.tar")):
         with tarfile.open(path) as shard:

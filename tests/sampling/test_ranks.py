@@ -17,14 +17,15 @@ import os, sys
 from stylegan_fast.sampling import torchrun_ranks, write_samples
 from tests.support import tiny_generator
 
-G, options = tiny_generator(), dict(seeds="0-15", batch_size=3, shard_size=5, noise_mode="random")
+G, options = tiny_generator(), dict(seeds="0-15", shard_size=5, noise_mode="random")
 with torchrun_ranks() as ranks:
+    options |= dict(ranks=ranks, batch_size=3 + ranks.rank)
     for format in {FORMATS}:
         shares = []
-        report = write_samples(G, sys.argv[1], format=format, ranks=ranks, progress=lambda *p: shares.append(p), **options)
+        report = write_samples(G, sys.argv[1], format=format, progress=lambda *p: shares.append(p), **options)
         print(format, report.written, *(shares or [(0, 0)])[-1], flush=True)
     die = lambda *_: os._exit(9) if ranks.rank == 1 else None
-    write_samples(G, sys.argv[1] + "/died", format="npy", ranks=ranks, progress=die, **options)
+    write_samples(G, sys.argv[1] + "/died", format="npy", progress=die, **options)
 """
 
 
