@@ -7,9 +7,13 @@ from torch import Tensor
 
 PIXEL_NORM_EPSILON = 1e-8
 
-# Rounding to float16 adds a relative error of about 2.1e-4 * sqrt(risk) to the image, beside the 1e-3 that
-# every sample has. Beyond this limit the sum could pass 3e-3, so the sample must be redone in float32.
-RISK_LIMIT = 100.0
+# Rounding to float16 gives the image a relative error of up to about 3.3e-4 * sqrt(risk). Beyond this limit that
+# could pass 3e-3, so the sample must be redone more precisely.
+RISK_LIMIT = 80.0
+
+# What a leaky ReLU and an instance norm multiply an earlier error's variance by: the norm removes the mean that the
+# ReLU made out of the signal, and none of the error.
+RISK_GROWTH = 1.2
 
 # Below this magnitude, float16's subnormal steps (in the values, and in weights small enough to make them)
 # outweigh its relative rounding.

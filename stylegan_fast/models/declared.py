@@ -39,16 +39,21 @@ class Dense(DeclaredModule):
     def __init__(self, inputs: int, outputs: int, *, gain: float, rate: float = 1.0, slope: float = 1.0) -> None:
         super().__init__()
         self.slope = slope
-        self.declare("weight", Weight(torch.randn(outputs, inputs) / rate, gain * rate * inputs**-0.5))
+        self.declare("weight", Weight(random_normal(outputs, inputs, deviation=1 / rate), gain * rate * inputs**-0.5))
         self.declare("bias", Weight(torch.zeros(outputs), rate))
 
     def forward(self, x: Tensor) -> Tensor:
         return grouped_linear(x[:, None], [self.declared("weight")], [self.declared("bias")], slope=self.slope)[0]
 
 
+def random_normal(*shape: int, deviation: float = 1.0) -> Tensor:
+    values = torch.empty(shape)
+    return values if values.is_meta else values.normal_(0, deviation)  # drawing on meta takes seconds of imports
+
+
 def random_kernel(outputs: int, inputs: int, size: int) -> Tensor:
     """Channels-last, which convolutions on a CPU read without a copy."""
-    return torch.randn(outputs, size, size, inputs).permute(0, 3, 1, 2)
+    return random_normal(outputs, size, size, inputs).permute(0, 3, 1, 2)
 
 
 def declarations(model: nn.Module) -> Iterator[tuple[str, DeclaredModule, str]]:

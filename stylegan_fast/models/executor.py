@@ -1,15 +1,19 @@
-"""Runs layers fused: picks the precision, replays graphs, and redoes in float32 what float16 could not hold."""
+"""Runs plans: picks the precision, replays graphs, and redoes more precisely what float16 could not hold."""
 
+import functools
+import math
 import warnings
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError, NonFiniteImageError
-from stylegan_fast.models.fusion import Inputs, Part, Run, fuse
 from stylegan_fast.models.graphs import GraphCache, is_capturing
-from stylegan_kernels import RISK_LIMIT, best_backend
+from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
+from stylegan_kernels import RISK_LIMIT, Weight, best_backend
 from stylegan_kernels.backends import wants_gradient
+from stylegan_kernels.library import register
 
 PRECISIONS = ("auto", "float16", "float32")
 
@@ -19,7 +23,7 @@ MAX_SLICE = 4096
 
 
 class Executor:
-    """Shared by a synthesis network and its layers."""
+    """Shared by a network and its layers."""
 
     def __init__(self, precision: str = "auto") -> None:
         self.precision = precision
@@ -36,55 +40,64 @@ class Executor:
             raise InputError(f"precision is {precision!r}; choose {', '.join(PRECISIONS)}")
         self._precision = precision
 
-    def __call__(self, run: Run, inputs: Inputs, force_fp32: bool = False) -> Tensor:
-        """The run's images, or with no toRGB its real activation, in the type of `inputs.ws`."""
-        weights, wide = run.weights(), inputs.ws.dtype
-        if wants_gradient([*inputs.tensors(), *(weight.stored for weight in weights)]) or torch.jit.is_tracing():
-            result, risk = fuse(run, inputs, wide, split=False)[0]
-            return require_finite(result, risk) if run.uint8 else result
-        dtype = torch.float16 if not force_fp32 and self._uses_half(inputs.ws) else wide
-        result, risk = self._in_slices(run, inputs, dtype)
-        if dtype == torch.float16 and not risk.max().item() <= RISK_LIMIT:
-            rows = (~(risk <= RISK_LIMIT)).nonzero()[:, 0]
-            result[rows], risk[rows] = _join(fuse(run, inputs.rows(rows), wide))
-            self._count_redone(len(rows), len(risk))
-        elif dtype == torch.float16:
-            return result
-        return require_finite(result, risk) if run.uint8 else result
+    def __call__(self, plan: Plan, inputs: Batch, force_fp32: bool = False) -> Tensor:
+        """The plan's result: bytes, or of the type of `inputs.lead`."""
+        weights = plan.weights()
+        if wants_gradient([*inputs.tensors(), *[weight.stored for weight in weights]]) or torch.jit.is_tracing():
+            result, risk = plan.compute(inputs, Arithmetic(inputs.lead.dtype), None)[0]
+            return require_finite(result, risk) if plan.uint8 else result
+        if torch.compiler.is_compiling():
+            return _execute_op("float32" if force_fp32 else self.precision, plan, inputs)[0]
+        arithmetic = HALF if not force_fp32 and self._uses_half(inputs.lead) else Arithmetic(inputs.lead.dtype)
+        result, risk = self._in_slices(plan, weights, inputs, arithmetic)
+        if arithmetic == HALF:
+            if risk.max().item() <= RISK_LIMIT:
+                return result
+            self._redo(plan, inputs, result, risk)
+        return require_finite(result, risk) if plan.uint8 else result
 
-    def _uses_half(self, ws: Tensor) -> bool:
+    def _uses_half(self, lead: Tensor) -> bool:
         # The guard reads its flags on the host, which cannot happen inside a caller's graph.
-        if self.precision == "float32" or ws.dtype == torch.float64 or ws.shape[0] == 0 or is_capturing(ws.device):
+        if self.precision == "float32" or lead.dtype == torch.float64 or not len(lead) or is_capturing(lead.device):
             return False
-        return self.precision == "float16" or (ws.is_cuda and best_backend(ws.device) != "reference")
+        return self.precision == "float16" or (lead.is_cuda and best_backend(lead.device) != "reference")
 
-    def _in_slices(self, run: Run, inputs: Inputs, dtype: torch.dtype) -> Part:
-        batch, last = inputs.ws.shape[0], run.steps[-1]
-        channels = last.channels if run.rgb_weight is None else run.rgb_weight.view.shape[0]
-        most = min(MAX_SLICE, 1 << (max(1, OUTPUT_BUDGET // (channels * last.resolution**2)).bit_length() - 1))
+    def _redo(self, plan: Plan, inputs: Batch, result: Tensor, risk: Tensor) -> None:
+        """Split products mend a lack of precision and stay on tensor cores. Only float32 mends an overflow."""
+        self._count_redone(int((~(risk <= RISK_LIMIT)).sum()), len(risk))
+        for arithmetic in (SPLIT, Arithmetic(torch.float32)):
+            if len(rows := (~(risk <= RISK_LIMIT)).nonzero()[:, 0]):
+                parts = plan.compute(inputs.rows(rows), arithmetic, activation_budget(risk.device))
+                result[rows], risk[rows] = _join(parts)
+
+    def _in_slices(self, plan: Plan, weights: list[Weight], inputs: Batch, arithmetic: Arithmetic) -> Part:
+        batch = len(inputs.lead)
+        most = min(MAX_SLICE, 1 << (max(1, OUTPUT_BUDGET // math.prod(plan.result_shape)).bit_length() - 1))
         if batch <= most:
-            return self._replayed(run, inputs, dtype)
+            return self._replayed(plan, weights, inputs, arithmetic)
         whole: Part | None = None
         for first in range(0, batch, most):
             rows = slice(first, first + most)
-            result, risk = self._replayed(run, inputs.rows(rows), dtype)
+            result, risk = self._replayed(plan, weights, inputs.rows(rows), arithmetic)
             whole = whole or (result.new_empty(batch, *result.shape[1:]), risk.new_empty(batch))
             whole[0][rows], whole[1][rows] = result, risk
         assert whole is not None
         return whole
 
-    def _replayed(self, run: Run, inputs: Inputs, dtype: torch.dtype) -> Part:
-        settings = (tuple([step[:5] for step in run.steps]), run.uint8, inputs.noise.stored, dtype)
+    def _replayed(self, plan: Plan, weights: list[Weight], inputs: Batch, arithmetic: Arithmetic) -> Part:
+        def compute(tensors: Sequence[Tensor | None]) -> list[Part]:
+            return plan.compute(inputs.with_tensors(tensors), arithmetic, activation_budget(inputs.lead.device))
+
         with self.graphs.call(
-            lambda tensors: fuse(run, inputs.with_tensors(tensors), dtype), inputs.tensors(), run.weights(), settings
+            compute, inputs.tensors(), weights, (plan.settings, inputs.settings, arithmetic)
         ) as parts:
             return _join(parts)
 
     def _count_redone(self, redone: int, batch: int) -> None:
         if not self.redone and 2 * redone > batch:
             warnings.warn(
-                "stylegan-fast: float16 could not hold most of a batch, which was redone in float32. The images "
-                "are right; if this is usual for the model, precision='float32' is faster.",
+                "stylegan-fast: float16 could not hold most of a batch, which was redone more precisely. "
+                "The results are right, but slower to come.",
                 stacklevel=2,
             )
         self.redone += redone
@@ -92,7 +105,9 @@ class Executor:
 
 def require_finite(images: Tensor, risk: Tensor) -> Tensor:
     """Bytes cannot show NaN: it would be saved as black."""
-    if not is_capturing(risk.device) and not risk.isfinite().all():
+    if torch.compiler.is_compiling():
+        torch._assert_async(risk.isfinite().all(), "an image is not finite: check its latent and the weights")
+    elif not is_capturing(risk.device) and not risk.isfinite().all():
         row = int((~risk.isfinite()).nonzero()[0])
         raise NonFiniteImageError(
             f"image {row} of the batch is not finite in float32: check its latent and the weights"
@@ -103,3 +118,18 @@ def require_finite(images: Tensor, risk: Tensor) -> Tensor:
 def _join(parts: list[Part]) -> Part:
     """Always copies, so that no later replay can overwrite the result."""
     return torch.cat([result for result, _ in parts]), torch.cat([risk for _, risk in parts])
+
+
+def _empty_result(precision: str, plan: Plan, inputs: Batch) -> list[Tensor]:
+    lead = inputs.lead
+    return [lead.new_empty(lead.shape[0], *plan.result_shape, dtype=torch.uint8 if plan.uint8 else lead.dtype)]
+
+
+# Under `torch.compile` a whole plan is one op, which keeps its own graphs and its guard.
+_shared_executor = functools.cache(Executor)
+_execute_op = register(
+    "stylegan_fast::execute",
+    lambda precision, plan, inputs: [_shared_executor(precision)(plan, inputs)],
+    _empty_result,
+    tags=[torch.Tag.cudagraph_unsafe],
+)

@@ -1,18 +1,15 @@
 """A run of layers as a chain of ops, each AdaIN deferred to the op after it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from stylegan_fast.models.noise import Noise
+from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Part
 from stylegan_kernels import Deferred, LayerOptions, Weight, grouped_linear, seeded_noise, synthesis_layer, to_rgb
-
-# The most values in one activation before the batch is split. The coarse layers still see it whole, which
-# keeps a GPU busy. On a CPU, glibc reuses blocks under 32 MB but maps larger ones afresh, page by page.
-ACTIVATION_BUDGET = {"cpu": 2**22}
-DEFAULT_ACTIVATION_BUDGET = 2**27
+from stylegan_kernels.library import register_tuples
 
 
 class Step(NamedTuple):
@@ -23,6 +20,7 @@ class Step(NamedTuple):
     channels: int
     resolution: int
     options: LayerOptions
+    sensitive: bool  # so many layers amplify its rounding that float16 will not do
     const: Weight | None  # [C, 4, 4]: the first layer's input, or else
     projection: Weight | None  # [C, w_dim, 4, 4]: the dense layer that makes it from w
     weight: Weight | None
@@ -41,8 +39,27 @@ class Run(NamedTuple):
     rgb_bias: Weight | None = None
     uint8: bool = False
 
+    @property
+    def settings(self) -> Hashable:
+        return tuple([step[:6] for step in self.steps]), self.uint8
+
+    @property
+    def result_shape(self) -> tuple[int, int, int]:
+        size = self.steps[-1].resolution
+        channels = self.steps[-1].channels if self.rgb_weight is None else self.rgb_weight.view.shape[0]
+        return (size, size, channels) if self.uint8 else (channels, size, size)
+
     def weights(self) -> list[Weight]:
         return [field for part in (*self.steps, self) for field in part if isinstance(field, Weight)]
+
+    def compute(self, inputs: "Inputs", arithmetic: Arithmetic, budget: int | None) -> list[Part]:
+        """The images, or with no toRGB the real activation."""
+        styles: list[Tensor | None] = [inputs.style] * len(self.steps)
+        if self.steps[0].style_weight is not None:
+            weights = [step.style_weight for step in self.steps if step.style_weight is not None]
+            biases = [step.style_bias for step in self.steps if step.style_bias is not None]
+            styles = list(grouped_linear(inputs.ws, weights, biases))
+        return _advance(self, 0, _entry(self.steps[0], inputs, arithmetic), styles, inputs.noise, arithmetic, budget)
 
 
 class Inputs(NamedTuple):
@@ -52,6 +69,14 @@ class Inputs(NamedTuple):
     ws: Tensor  # [N, steps, w_dim]
     noise: Noise
     style: Tensor | None = None  # for a run of one layer that computed its own
+
+    @property
+    def lead(self) -> Tensor:
+        return self.ws
+
+    @property
+    def settings(self) -> Hashable:
+        return self.noise.stored
 
     def rows(self, index: slice | Tensor) -> "Inputs":
         x, style = (None if t is None else t[index] for t in (self.x, self.style))
@@ -66,22 +91,10 @@ class Inputs(NamedTuple):
         return Inputs(x, ws, Noise(self.noise.stored, seeds, tuple(maps)), style)
 
 
-Part = tuple[Tensor, Tensor]  # the results of consecutive samples, and their float16 risks
+register_tuples(Step, Run, Inputs, Noise)
 
 
-def fuse(run: Run, inputs: Inputs, dtype: torch.dtype, *, split: bool = True) -> list[Part]:
-    """The images, or with no toRGB the real activation, in as many parts as the batch was split into."""
-    first = run.steps[0]
-    styles: list[Tensor | None] = [inputs.style] * len(run.steps)
-    if first.style_weight is not None:
-        weights = [step.style_weight for step in run.steps if step.style_weight is not None]
-        biases = [step.style_bias for step in run.steps if step.style_bias is not None]
-        styles = list(grouped_linear(inputs.ws, weights, biases))
-    budget = ACTIVATION_BUDGET.get(inputs.ws.device.type, DEFAULT_ACTIVATION_BUDGET) if split else None
-    return _advance(run, 0, _entry(first, inputs, dtype), styles, inputs.noise, dtype, budget)
-
-
-def _entry(step: Step, inputs: Inputs, dtype: torch.dtype) -> Deferred:
+def _entry(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> Deferred:
     ws = inputs.ws
     if step.const is not None:
         return Deferred(step.const.effective(ws.dtype).reshape(1, -1, 4, 4).expand(ws.shape[0], -1, -1, -1))
@@ -89,7 +102,7 @@ def _entry(step: Step, inputs: Inputs, dtype: torch.dtype) -> Deferred:
         matrix = Weight(step.projection.unscaled().permute(2, 3, 0, 1).flatten(0, 2), step.projection.gain)
         return Deferred(grouped_linear(ws[:, :1], [matrix])[0].unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2))
     assert inputs.x is not None
-    if dtype != torch.float16:
+    if arithmetic != HALF or step.sensitive:
         return Deferred(inputs.x)
     # No layer has judged this activation: a hook may have put anything there.
     variance, mean = torch.var_mean(inputs.x.float(), (2, 3), correction=0)
@@ -102,24 +115,23 @@ def _advance(
     x: Deferred,
     styles: list[Tensor | None],
     noise: Noise,
-    dtype: torch.dtype,
+    arithmetic: Arithmetic,
     budget: int | None,
 ) -> list[Part]:
     batch = x.raw.shape[0]
     for at in range(start, len(run.steps)):
         step = run.steps[at]
         most = batch if budget is None else max(1, budget // (step.channels * step.resolution**2))
-        if batch > most:
+        if budget is not None and batch > most:
             parts = []
             for first in range(0, batch, most):
                 rows = slice(first, first + most)
                 some_styles = [None if style is None else style[rows] for style in styles]
-                parts += _advance(run, at, x.rows(rows), some_styles, noise.rows(rows), dtype, budget)
+                parts += _advance(run, at, x.rows(rows), some_styles, noise.rows(rows), arithmetic, budget)
             return parts
-        noise_map = _noise_map(step, noise)
-        x = synthesis_layer(
-            x, step.weight, step.bias, styles[at], noise_map, step.noise_strength, step.options, dtype=dtype
-        )
+        dtype, split = SPLIT if arithmetic == HALF and step.sensitive else arithmetic
+        terms = step.weight, step.bias, styles[at], _noise_map(step, noise), step.noise_strength
+        x = synthesis_layer(x, *terms, step.options, dtype=dtype, split=split)
     if run.rgb_weight is None or run.rgb_bias is None:
         return [(x.activation(), x.risk())]
     return [to_rgb(x, run.rgb_weight, run.rgb_bias, uint8=run.uint8)]

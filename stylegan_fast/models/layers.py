@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stylegan_fast.models.config import GeneratorConfig
-from stylegan_fast.models.declared import DeclaredModule, Dense, random_kernel
+from stylegan_fast.models.declared import DeclaredModule, Dense, random_kernel, random_normal
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.fusion import Inputs, Run, Step
 from stylegan_fast.models.hooks import is_plain
@@ -38,6 +38,7 @@ class SynthesisLayer(DeclaredModule):
             epsilon=config.norm_epsilon,
             style_base=config.style_base,
         )
+        self.sensitive = self.resolution <= (16 if config.img_resolution > 256 else 8)
         channels = self.out_channels
         if index == 0 and config.const_input:
             self.declare("const", Weight(torch.ones(channels, 4, 4)))
@@ -55,7 +56,7 @@ class SynthesisLayer(DeclaredModule):
         self.declare("bias", Weight(torch.zeros(channels)))
         if config.noise:
             self.declare("noise_strength", Weight(torch.zeros(channels)))
-            self.declare("noise_const", Weight(torch.randn(self.resolution, self.resolution)), trainable=False)
+            self.declare("noise_const", Weight(random_normal(self.resolution, self.resolution)), trainable=False)
         self.affine = Dense(config.w_dim, 2 * channels, gain=1) if config.styles else None
 
     def forward(self, x: Tensor | None, w: Tensor, noise: Noise | str = "random", force_fp32: bool = False) -> Tensor:
@@ -68,7 +69,7 @@ class SynthesisLayer(DeclaredModule):
     def step(self, affine: Dense | None) -> Step:
         find = self.declared_or_none
         return Step(
-            self.index, self.noise_stream, self.out_channels, self.resolution, self.options,
+            self.index, self.noise_stream, self.out_channels, self.resolution, self.options, self.sensitive,
             find("const"), find("projection"), find("weight"), find("bias"),
             find("noise_strength"), find("noise_const"),
             None if affine is None else affine.declared("weight"), None if affine is None else affine.declared("bias"),
@@ -81,7 +82,7 @@ class SynthesisLayer(DeclaredModule):
 class ToRGB(DeclaredModule):
     def __init__(self, channels: int, colours: int) -> None:
         super().__init__()
-        self.declare("weight", Weight(torch.randn(colours, channels, 1, 1), channels**-0.5))
+        self.declare("weight", Weight(random_normal(colours, channels, 1, 1), channels**-0.5))
         self.declare("bias", Weight(torch.zeros(colours)))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.arguments import as_input
 from stylegan_fast.models.config import GeneratorConfig
-from stylegan_fast.models.declared import DeclaredModule, Dense
+from stylegan_fast.models.declared import DeclaredModule, Dense, random_normal
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.hooks import is_plain
 from stylegan_kernels import Weight, grouped_linear
@@ -31,7 +31,7 @@ class MappingNetwork(DeclaredModule):
         self.z_dim, self.c_dim, self.w_dim, self.num_ws = config.z_dim, config.c_dim, config.w_dim, config.num_ws
         self.num_layers = len(config.mapping_widths)
         if config.c_dim and config.label_mode == "embed":
-            self.declare("label_embedding", Weight(torch.randn(config.c_dim, config.z_dim)))
+            self.declare("label_embedding", Weight(random_normal(config.c_dim, config.z_dim)))
         inputs = config.mapping_input_dim
         for index, outputs in enumerate(config.mapping_widths):
             layer = Dense(inputs, outputs, gain=math.sqrt(2), rate=LEARNING_RATE_FACTOR, slope=config.mapping_slope)
@@ -72,7 +72,9 @@ class MappingNetwork(DeclaredModule):
 
     def _replayed(self, z: Tensor, c: Tensor | None) -> Tensor:
         layers: list[Dense] = [getattr(self, f"fc{index}") for index in range(self.num_layers)]
-        if not (z.shape[0] and layers and all(is_plain(layer, Dense) for layer in layers)):
+        if torch.compiler.is_compiling() or not (
+            z.shape[0] and layers and all(is_plain(layer, Dense) for layer in layers)
+        ):
             return self._map([z, c], layers)
         weights = [module.declared(name) for module in (self, *layers) for name in module.forms]
         if wants_gradient([z, c, *(weight.stored for weight in weights)]):

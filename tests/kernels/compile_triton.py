@@ -18,8 +18,9 @@ from triton.backends.compiler import GPUTarget
 
 import stylegan_kernels as ops
 from stylegan_fast import Generator, GeneratorConfig
-from stylegan_fast.models.fusion import Inputs, Run, fuse
+from stylegan_fast.models.fusion import Inputs, Run
 from stylegan_fast.models.noise import choose_noise
+from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic
 
 
 def describe(kernel):
@@ -54,11 +55,11 @@ def compile_instead_of_launching(capability):
     ops.backends._problem = lambda backend, device: None
 
 
-def generator(batch, dtype, uint8=False, **config):
+def generator(batch, arithmetic, uint8=False, **config):
     synthesis = Generator(GeneratorConfig(**config)).synthesis
     torgb, steps = synthesis.blocks[-1].torgb, tuple(layer.step(layer.affine) for layer in synthesis.layers)
     inputs = Inputs(None, torch.empty(batch, len(steps), 512), choose_noise("random", batch, "meta"))
-    fuse(Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8), inputs, dtype)
+    Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8).compute(inputs, arithmetic, None)
 
 
 def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed=False, **options):
@@ -88,8 +89,9 @@ if __name__ == "__main__":
     with torch.device("meta"), torch.no_grad(), ops.use_backend("triton"):
         one_of_each()
         if "--everything" in sys.argv:
-            generator(32, torch.float16)
-            generator(1, torch.float16, uint8=True)
-            generator(4, torch.float32)
+            generator(32, HALF)
+            generator(1, HALF, uint8=True)
+            generator(4, SPLIT)
+            generator(4, Arithmetic(torch.float32))
             progressive = {"styles": False, "noise": False, "blur": False, "const_input": False}
-            generator(8, torch.float16, pixel_norm=True, instance_norm=False, **progressive)
+            generator(8, HALF, pixel_norm=True, instance_norm=False, **progressive)

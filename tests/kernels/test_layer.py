@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stylegan_kernels import RISK_LIMIT, BackendError, Deferred, LayerOptions, Weight, synthesis_layer
+from stylegan_kernels.deferred import RISK_GROWTH
 from stylegan_kernels.layer.op import THIN_LAYERS
 from tests.support import KERNEL_DEVICE, relative_error
 
@@ -201,7 +202,7 @@ def test_risk_adds_up_and_results_repeat(backend):
     given["x"] = given["x"]._replace(risks=torch.tensor([[1.0, 2.0], [3.0, 4.0]], device=KERNEL_DEVICE))
     second = synthesis_layer(**given, backend=backend)
     assert torch.equal(first.activation(), second.activation())
-    assert (second.risk() - first.risk()).tolist() == pytest.approx([3, 7])
+    assert (second.risk() - first.risk()).tolist() == pytest.approx([3 * RISK_GROWTH, 7 * RISK_GROWTH])
 
 
 @pytest.mark.parametrize("upsample", [False, True])

@@ -28,9 +28,9 @@ def defer_adain(y: Tensor, moments: Tensor, call: LayerCall) -> Deferred:
         earlier = None if call.x.risks is None else call.x.risks.float().contiguous()
         adain_kernel[blocks, batch](
             moments, style, *((0, 1) if style is None else style.stride()), float(options.style_base), affine,
-            earlier, 0 if earlier is None else earlier.shape[1], risks if call.guarded else None,
+            earlier, 0 if earlier is None else earlier.shape[1], options.risk_growth, risks if call.guarded else None,
             tiles, y.shape[1] * y.shape[2], channels, float(options.epsilon),
-            options.instance_norm, not call.split, block_tiles, block_channels,
+            options.instance_norm, call.split, block_tiles, block_channels,
         )  # fmt: skip
     return Deferred(y.permute(0, 3, 1, 2), affine, options.pixel_norm, risks)
 
@@ -97,13 +97,14 @@ def adain_kernel(
     affine: tl.tensor,
     earlier_risks: tl.tensor,
     earlier_parts: tl.tensor,
+    risk_growth: tl.tensor,
     risks: tl.tensor,
     tiles: tl.tensor,
     pixels: tl.tensor,
     channels: tl.tensor,
     epsilon: tl.tensor,
     INSTANCE_NORM: tl.constexpr,
-    STORED_ROUNDED: tl.constexpr,
+    SPLIT: tl.constexpr,
     BLOCK_TILES: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
@@ -128,14 +129,15 @@ def adain_kernel(
     if risks is not None:
         signal = channels * 1.0
         if INSTANCE_NORM:
-            error = (mean * mean * STORED_ROUNDED + _FLOOR_SQUARED) * scale * scale + offset * offset
+            error = _FLOOR_SQUARED * scale * scale
+            if not SPLIT:
+                error += mean * scale * mean * scale + offset * offset
             if style is not None:
                 signal = _sum_row(style, style_step, channels, style_base, True)
         else:
             error = _FLOOR_SQUARED / (variance + mean * mean + epsilon)
         risk = tl.sum(tl.where(real, error, 0.0)) / signal
         if earlier_risks is not None:
-            risk += _sum_row(
-                earlier_risks + sample * earlier_parts, 1, tl.where(block == 0, earlier_parts, 0), 0, False
-            )
+            parts = tl.where(block == 0, earlier_parts, 0)
+            risk += risk_growth * _sum_row(earlier_risks + sample * earlier_parts, 1, parts, 0, False)
         tl.store(risks + sample * tl.num_programs(0) + block, risk)

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from stylegan_kernels.backends import dispatch
 from stylegan_kernels.checks import STORAGE_DTYPES, check_deferred, check_tensor, check_vector, size_problem
 from stylegan_kernels.deferred import Deferred, as_deferred
+from stylegan_kernels.layer import reference
 from stylegan_kernels.layer.options import LayerCall, LayerOptions
+from stylegan_kernels.library import register_tuples
+from stylegan_kernels.op import Op
 from stylegan_kernels.weights import Weight, as_weight
 
 # (upsample, input channels, output channels) of the kernels in csrc/
@@ -50,9 +52,7 @@ def synthesis_layer(
     weight, bias, noise_strength = (None if w is None else as_weight(w) for w in (weight, bias, noise_strength))
     call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype, split)
     _check(call)
-    refusal = _triton_refusal(call)
-    refusals = {"triton": refusal, "cuda": refusal or _cuda_refusal(call)}
-    return dispatch("layer", (call,), call.tensors(), refusals, backend)
+    return _OP(call, backend=backend)
 
 
 def _check(call: LayerCall) -> None:
@@ -97,3 +97,21 @@ def _cuda_refusal(call: LayerCall) -> str | None:
     if call.weight is None or (call.options.upsample, call.x.raw.shape[1], call.output_shape[1]) not in THIN_LAYERS:
         return "it has no kernel for these widths"
     return None
+
+
+def _refusals(call: LayerCall) -> dict[str, str | None]:
+    refusal = _triton_refusal(call)
+    return {"triton": refusal, "cuda": refusal or _cuda_refusal(call)}
+
+
+def _flatten(y: Deferred) -> list[Tensor]:
+    return [y.raw.permute(0, 2, 3, 1), y.risk()[:, None], *([] if y.affine is None else [y.affine])]
+
+
+def _unflatten(tensors: list[Tensor], call: LayerCall) -> Deferred:
+    affine = tensors[2] if call.has_affine else None
+    return Deferred(tensors[0].permute(0, 3, 1, 2), affine, call.options.defers_pixel_norm, tensors[1])
+
+
+register_tuples(LayerCall, LayerOptions)
+_OP = Op("synthesis_layer", reference.run, _refusals, _flatten, _unflatten)

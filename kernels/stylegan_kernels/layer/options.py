@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.deferred import RISK_GROWTH, Deferred
 from stylegan_kernels.weights import Weight
 
 
@@ -24,6 +24,15 @@ class LayerOptions(NamedTuple):
     @property
     def blurs(self) -> bool:
         return self.upsample and self.blur
+
+    @property
+    def defers_pixel_norm(self) -> bool:
+        """An instance norm needs the pixel norm's result at once."""
+        return self.pixel_norm and not self.instance_norm
+
+    @property
+    def risk_growth(self) -> float:
+        return RISK_GROWTH if self.instance_norm else 1.0
 
 
 class LayerCall(NamedTuple):
@@ -53,7 +62,3 @@ class LayerCall(NamedTuple):
         batch, channels, height, width = self.x.raw.shape
         factor = 2 if self.options.upsample else 1
         return batch, channels if self.weight is None else self.weight.view.shape[0], height * factor, width * factor
-
-    def tensors(self) -> list[Tensor]:
-        stored = [None if w is None else w.stored for w in (self.weight, self.bias, self.noise_strength)]
-        return [t for t in (self.x.raw, self.x.affine, self.style, self.noise, *stored) if t is not None]

@@ -24,10 +24,9 @@ def run(call: LayerCall) -> Deferred:
     elif call.bias is not None:
         y.add_(_per_channel(call.bias, wide))
     y = F.leaky_relu_(y, options.slope)
-    both_norms = options.pixel_norm and options.instance_norm
-    raw = (pixel_norm(y) if both_norms else y).to(call.dtype)
+    raw = (pixel_norm(y) if options.pixel_norm and options.instance_norm else y).to(call.dtype)
     affine, risks = _defer_adain(raw.to(wide), call)
-    return Deferred(raw, affine, options.pixel_norm and not both_norms, risks)
+    return Deferred(raw, affine, options.defers_pixel_norm, risks)
 
 
 def _per_channel(vector: Weight, dtype: torch.dtype) -> Tensor:
@@ -88,11 +87,12 @@ def _defer_adain(y: Tensor, call: LayerCall) -> tuple[Tensor | None, Tensor | No
         return affine, call.x.risks
     if options.instance_norm:
         # Rounding errs in proportion to a value's size, but only its deviation from the mean is signal.
-        error = (mean.square() * (not call.split) + UNDERFLOW_FLOOR**2) * scale.square() + offset.square()
+        rounding = 0 if call.split else (mean * scale).square() + offset.square()
+        error = rounding + (UNDERFLOW_FLOOR * scale).square()
         risk = error.sum(1, keepdim=True) / gain.square().sum(1, keepdim=True)
     else:
         risk = (UNDERFLOW_FLOOR**2 / (variance + mean.square() + options.epsilon)).mean(1, keepdim=True)
-    return affine if call.has_affine else None, risk.detach() + call.x.risk()[:, None]
+    return affine if call.has_affine else None, risk.detach() + options.risk_growth * call.x.risk()[:, None]
 
 
 def _moments(y: Tensor) -> tuple[Tensor, Tensor]:

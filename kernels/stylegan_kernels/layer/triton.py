@@ -41,7 +41,7 @@ def choose_tile(positions: int, inputs: int, outputs: int, dtype: torch.dtype, t
         return Tile(64, min(all_outputs, 64), 16, 4, 3)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
-    for tile in (Tile(128, 128, 64, 8, 3), Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
+    for tile in (Tile(128, 128, 64, 4, 3), Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         programs = triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs)
         if tile.outputs <= all_outputs and programs >= ENOUGH_PROGRAMS:
             return tile._replace(inputs=min(all_inputs, tile.inputs))

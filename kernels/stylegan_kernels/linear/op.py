@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from stylegan_kernels.backends import dispatch
 from stylegan_kernels.checks import check_tensor, check_vector, size_problem
+from stylegan_kernels.linear import reference
+from stylegan_kernels.op import Op
 from stylegan_kernels.weights import Weight, as_weight
+
+MAX_KERNEL_GROUPS = 64  # their addresses are all arguments of the kernel
 
 
 def grouped_linear(
@@ -38,6 +41,16 @@ def grouped_linear(
         check_tensor(f"weights[{group}]", matrix.view, (None, x.shape[2]), x.device)
         if vectors is not None:
             check_vector(f"biases[{group}]", vectors[group], matrix.view.shape[0], x.device)
-    tensors = [x, *(weight.stored for weight in matrices + (vectors or []))]
-    refusal = size_problem(x.shape[0], max(matrix.stored.numel() for matrix in matrices))
-    return dispatch("linear", (x, matrices, vectors, slope), tensors, {"triton": refusal}, backend)
+    return _OP(x, matrices, vectors, slope, backend=backend)
+
+
+def _refusals(x: Tensor, weights: list[Weight], biases: list[Weight] | None, slope: float) -> dict[str, str | None]:
+    if len(weights) > MAX_KERNEL_GROUPS:
+        return {"triton": f"it takes at most {MAX_KERNEL_GROUPS} groups"}
+    if any(weight.stored.numel() == 0 for weight in weights):
+        return {"triton": "a weight is empty"}
+    return {"triton": size_problem(x.shape[0], max(weight.stored.numel() for weight in weights))}
+
+
+# The kernel's results are views of one tensor, which a registered op may not return.
+_OP = Op("grouped_linear", reference.run, _refusals, lambda ys: [y.clone() for y in ys], lambda ys, *_: list(ys))

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from stylegan_kernels.backends import dispatch
 from stylegan_kernels.checks import size_problem
+from stylegan_kernels.noise import reference
+from stylegan_kernels.op import Op
 
 
 def seeded_noise(seeds: Tensor, layer: int, height: int, width: int, *, backend: str | None = None) -> Tensor:
@@ -24,5 +25,11 @@ def seeded_noise(seeds: Tensor, layer: int, height: int, width: int, *, backend:
         raise TypeError(f"seeds is {seeds.dtype} of shape {list(seeds.shape)}; expected a vector of int64")
     if not 0 <= layer < 2**31 or height < 1 or width < 1:
         raise ValueError(f"no noise for layer {layer} at {height} x {width}")
-    refusals = {"triton": size_problem(seeds.shape[0], height * width)}
-    return dispatch("noise", (seeds, layer, height, width), [seeds], refusals, backend)
+    return _OP(seeds, layer, height, width, backend=backend)
+
+
+def _refusals(seeds: Tensor, layer: int, height: int, width: int) -> dict[str, str | None]:
+    return {"triton": size_problem(seeds.shape[0], height * width)}
+
+
+_OP = Op("seeded_noise", reference.run, _refusals, lambda noise: [noise], lambda tensors, *_: tensors[0])

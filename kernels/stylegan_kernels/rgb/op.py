@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
-from stylegan_kernels.backends import dispatch
 from stylegan_kernels.checks import check_deferred, check_tensor, check_vector, size_problem
 from stylegan_kernels.deferred import Deferred, as_deferred
+from stylegan_kernels.op import Op
+from stylegan_kernels.rgb import reference
 from stylegan_kernels.weights import Weight, as_weight
 
 MAX_KERNEL_COLOURS = 4
@@ -33,12 +34,16 @@ def to_rgb(
     """
     x, weight, bias = as_deferred(x), as_weight(weight), as_weight(bias)
     check_deferred(x)
-    batch, channels, height, width = x.raw.shape
-    check_tensor("weight", weight.view, (None, channels, 1, 1), x.raw.device)
-    colours = weight.view.shape[0]
-    check_vector("bias", bias, colours, x.raw.device)
-    refusal = size_problem(batch, max(channels, colours) * height * width, channels)
+    check_tensor("weight", weight.view, (None, x.raw.shape[1], 1, 1), x.raw.device)
+    check_vector("bias", bias, weight.view.shape[0], x.raw.device)
+    return _OP(x, weight, bias, uint8, backend=backend)
+
+
+def _refusals(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> dict[str, str | None]:
+    (batch, channels, height, width), colours = x.raw.shape, weight.view.shape[0]
     if colours > MAX_KERNEL_COLOURS:
-        refusal = f"it writes at most {MAX_KERNEL_COLOURS} channels"
-    tensors = [t for t in (x.raw, x.affine, weight.stored, bias.stored) if t is not None]
-    return dispatch("rgb", (x, weight, bias, uint8), tensors, {"triton": refusal}, backend)
+        return {"triton": f"it writes at most {MAX_KERNEL_COLOURS} channels"}
+    return {"triton": size_problem(batch, max(channels, colours) * height * width, channels)}
+
+
+_OP = Op("to_rgb", reference.run, _refusals, list, lambda tensors, *_: (tensors[0], tensors[1]))
