@@ -1,13 +1,14 @@
 import sys
 import weakref
 
-import imageio_ffmpeg
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
 from stylegan_fast import InputError
 from stylegan_fast.figures import save_figure, save_video
+
+imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
 
 COLORS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
 
