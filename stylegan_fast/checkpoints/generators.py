@@ -60,7 +60,7 @@ def load_generator(
         reading = read_generator(open_checkpoint(path), resolution)
         generator = build_generator(reading.blueprint)
     generator.precision = precision
-    vars(generator)["credit"] = reading.credit or credit  # so that a converted copy keeps its licence
+    generator.credit = reading.credit or credit  # so that a converted copy keeps its licence
     with torch.inference_mode(False):
         return generator.to(device)
 

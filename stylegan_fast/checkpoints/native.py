@@ -35,7 +35,7 @@ def save_generator(G: Generator, path: str | os.PathLike[str], *, overwrite: boo
         if not tensor.isfinite().all():
             raise InputError(f"{path} was not written: tensor {name} has non-finite values (NaN or infinity)")
         tensors[unwrapped(name)] = tensor
-    header = {"version": VERSION, "generator": dataclasses.asdict(G.config), "credit": getattr(G, "credit", "")}
+    header = {"version": VERSION, "generator": dataclasses.asdict(G.config), "credit": G.credit}
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path, overwrite=overwrite) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(header)}))

@@ -21,7 +21,7 @@ class Generator(nn.Module):
         self.img_resolution, self.img_channels = config.img_resolution, config.img_channels
         self.mapping, self.synthesis = MappingNetwork(config), SynthesisNetwork(config)
         self.precision = precision
-        self.credit: str | None = None  # who made the weights, and their licence
+        self.credit = ""  # who made the weights, and their licence
         set_gains(self, dict(config.gains))
 
     @property
