@@ -1,0 +1,102 @@
+"""Graph replay. Without a GPU a stand-in recorder, which like a graph refills fixed outputs, tests the cache."""
+
+import contextlib
+import copy
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+from stylegan_fast.models.graphs import MAX_GRAPHS, GraphCache
+from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
+
+
+class HostRecorder:
+    def __init__(self, device):
+        self.turn = contextlib.nullcontext
+
+    @staticmethod
+    def supports(device):
+        return True
+
+    def record(self, function):
+        def replay():
+            for kept, new in zip(tree_leaves(outputs), tree_leaves(function()), strict=True):
+                kept.copy_(new)
+
+        outputs = function()
+        return replay, outputs
+
+
+@pytest.fixture
+def G(monkeypatch):
+    if KERNEL_DEVICE == "cpu":
+        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+    return tiny_generator(widths=(32, 32, 32, 16)).to(KERNEL_DEVICE)
+
+
+def check(G, batch=2, **options):
+    z = torch.randn(batch, 8)
+    images = G(z, **options)
+    assert relative_error(images, copy.deepcopy(G).double()(z, **options)) < 3e-3
+    return images
+
+
+def test_replays_follow_their_inputs_and_leave_earlier_outputs_alone(G):
+    results = [(images := check(G, noise_seeds=[call, 9]), images.clone()) for call in range(4)]
+    assert len(G.synthesis.executor.graphs) == len(G.mapping.graphs) == 1
+    assert all(torch.equal(*pair) for pair in results)
+
+
+def test_other_settings_and_moved_weights_get_other_graphs(G):
+    for _ in range(3):
+        check(G, noise_mode="const")
+        check(G, noise_mode="none")
+    G.synthesis.b8.conv0.weight = torch.nn.Parameter(torch.randn_like(G.synthesis.b8.conv0.weight), False)
+    for _ in range(3):
+        check(G, noise_mode="const")
+    assert len(G.synthesis.executor.graphs) == 3
+
+
+def test_the_cache_is_bounded_and_not_copied(G):
+    for batch in range(1, MAX_GRAPHS + 3):
+        for _ in range(2):
+            G(torch.randn(batch, 8))
+    assert len(G.synthesis.executor.graphs) == MAX_GRAPHS
+    assert len(copy.deepcopy(G).synthesis.executor.graphs) == 0
+
+
+def test_a_graph_recorded_in_inference_mode_serves_outside_it(G):
+    with torch.inference_mode():
+        for _ in range(2):
+            G(torch.randn(2, 8), noise_mode="const")
+    assert not check(G, noise_mode="const").is_inference()
+
+
+@pytest.mark.gpu
+def test_side_stream(G):
+    z = torch.randn(2, 8, device="cuda")
+    expected, stream = G(z, noise_mode="const"), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        assert all(torch.equal(G(z, noise_mode="const"), expected) for _ in range(4))
+
+
+@pytest.mark.gpu
+def test_inside_a_callers_graph(G):
+    z, graph = torch.randn(2, 8, device="cuda"), torch.cuda.CUDAGraph()
+    G(z, noise_mode="const")
+    with torch.cuda.graph(graph):
+        images = G(z, noise_mode="const")
+    z.normal_()
+    graph.replay()
+    assert relative_error(images, G(z, noise_mode="const")) < 3e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_device_that_is_not_the_current_one(G):
+    z = torch.randn(2, 8)
+    expected, other = G(z, noise_mode="const").cpu(), copy.deepcopy(G).to("cuda:1")
+    assert all(relative_error(other(z, noise_mode="const"), expected) < 3e-3 for _ in range(3))
+    assert torch.cuda.current_device() == 0
