@@ -27,7 +27,9 @@ def python(*arguments: str, seconds: float | None = None, **variables: str) -> i
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog="Other options go to pytest.")
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, epilog="Other options go to pytest.", allow_abbrev=False
+    )
     parser.add_argument("--compiled", action="store_true", help="only cases with a torch.compile baseline, and it too")
     parser.add_argument("--no-tests", action="store_true", help="leave out the GPU tests")
     parser.add_argument("--minutes", type=float, help="start no case after this long (7; with --compiled, no limit)")

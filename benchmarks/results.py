@@ -57,7 +57,8 @@ def load_machines(paths: Iterable[Path]) -> list[Machine]:
         info, commit = run["machine_info"], run["commit_info"]
         machine = machines.setdefault(info["device"], Machine(info))
         machine.info = info
-        version = f", commit {commit['id'][:7]}{' with changes' * commit['dirty']}" if "error" not in commit else ""
+        in_git = commit["id"] not in ("unversioned", "unknown")
+        version = f", commit {commit['id'][:7]}{' with changes' * commit['dirty']}" if in_git else ""
         machine.runs.append(f"`{path.name}` ({run['datetime'][:10]}{version})")
         rows: dict[tuple[str, str], Row] = {}
         for benchmark in run["benchmarks"]:
