@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Generator": "models.generator",
     "GeneratorConfig": "models.config",
+    "accelerate": "compat.acceleration",
     "load_generator": "checkpoints",
     "sample": "sampling",
     "save_generator": "checkpoints",
@@ -18,6 +19,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from stylegan_fast.checkpoints import load_generator, save_generator
+    from stylegan_fast.compat.acceleration import accelerate
     from stylegan_fast.models.config import GeneratorConfig
     from stylegan_fast.models.generator import Generator
     from stylegan_fast.sampling import sample
@@ -28,6 +30,7 @@ __all__ = [
     "GeneratorConfig",
     "InputError",
     "NonFiniteImageError",
+    "accelerate",
     "load_generator",
     "sample",
     "save_generator",

@@ -70,6 +70,24 @@ def build(model_type: type[Model], config: Any, weights: Mapping[str, Weight], o
     return model.eval()
 
 
+def share_generator(blueprint: Blueprint) -> Generator:
+    """A generator over the blueprint's very tensors, in their own layout. It has no terms for those left out."""
+    with torch.device("meta"):
+        generator = Generator(blueprint.config)
+    _check(declared_weights(generator), blueprint.weights, (".noise_const", ".w_avg", ".b4.conv0.bias"))
+    share_weights(generator, blueprint.weights)
+    return generator.eval()
+
+
+def share_weights(model: nn.Module, weights: Mapping[str, Weight]) -> None:
+    for full_name, module, name in list(declarations(model)):
+        if (given := weights.get(full_name)) is None:
+            del module.forms[name]
+        else:  # not setattr, which would refuse the plain tensors of a functional call
+            home: dict[str, Any] = module._parameters if name in module._parameters else module._buffers
+            home[name], module.forms[name] = given.stored, given[1:]
+
+
 def _check(usual: Mapping[str, Weight], weights: Mapping[str, Weight], optional: tuple[str, ...]) -> None:
     if missing := [name for name in usual if name not in weights and not name.endswith(optional)]:
         raise InputError(f"tensor {missing[0]} is missing")

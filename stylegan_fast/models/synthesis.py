@@ -68,14 +68,14 @@ class SynthesisNetwork(nn.Module):
             source = self._given_noise(noise, ws.shape[0], like)
         lod = self.config.lod if lod is None else lod
         self.config.check_lod(lod)
-        images = self._draw(Chain(self.executor, Inputs(None, ws, source), force_fp32), lod, uint8 and lod == 0)
+        images = self.draw(Chain(self.executor, Inputs(None, ws, source), force_fp32), lod, uint8 and lod == 0)
         if lod >= 1:
             images = F.interpolate(images, scale_factor=2 ** math.floor(lod))
         if uint8 and images.dtype != torch.uint8:
             return require_finite(to_uint8(images), images.flatten(1).abs().amax(1))
         return images
 
-    def _draw(self, chain: Chain, lod: float, uint8: bool) -> Tensor:
+    def draw(self, chain: Chain, lod: float, uint8: bool) -> Tensor:
         """Images at the size of the finest block that `lod` uses."""
         *coarser, finest = self.blocks[: len(self.block_resolutions) - math.floor(lod)]
         chain.add_blocks(coarser)
