@@ -63,6 +63,17 @@ def best_backend(device: torch.device | str) -> str:
     return next(name for name in BACKENDS if _problem(name, device) is None)
 
 
+def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
+    """Every tensor in nested tuples and lists."""
+    found = []
+    for item in arguments:
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, (tuple, list)):
+            found += tensors_in(item)
+    return found
+
+
 def wants_gradient(tensors: Sequence[Tensor | None]) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from stylegan_kernels.backends import dispatch, wants_gradient
+from stylegan_kernels.backends import dispatch, tensors_in, wants_gradient
 from stylegan_kernels.library import register
 
 Result = TypeVar("Result")
@@ -35,12 +35,12 @@ class Op(Generic[Result]):
         self.reference, self.refusals, self.unflatten = reference, refusals, unflatten
         self.registered = register(
             f"stylegan_kernels::{name}",
-            lambda backend, *args: flatten(self._dispatch(args, _tensors(args), backend)),
-            lambda backend, *args: flatten(self._plain(args, _tensors(args))),
+            lambda backend, *args: flatten(self._dispatch(args, tensors_in(args), backend)),
+            lambda backend, *args: flatten(self._plain(args, tensors_in(args))),
         )
 
     def __call__(self, *args: Any, backend: str | None) -> Result:
-        tensors = _tensors(args)
+        tensors = tensors_in(args)
         if not torch.compiler.is_compiling():
             return self._dispatch(args, tensors, backend)
         if wants_gradient(tensors):
@@ -53,13 +53,3 @@ class Op(Generic[Result]):
     def _plain(self, args: tuple[Any, ...], tensors: list[Tensor]) -> Result:
         with torch.autocast(tensors[0].device.type, enabled=False):
             return self.reference(*args)
-
-
-def _tensors(node: Sequence[Any]) -> list[Tensor]:
-    found = []
-    for item in node:
-        if isinstance(item, Tensor):
-            found.append(item)
-        elif isinstance(item, (tuple, list)):
-            found += _tensors(item)
-    return found

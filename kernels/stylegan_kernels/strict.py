@@ -17,7 +17,12 @@ def conv2d(
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    library = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn
-    if a.dtype == torch.float32 and library.matmul.fp32_precision in ("tf32", "bf16"):
+    if a.dtype == torch.float32 and (torch.compiler.is_compiling() or _rounds_products(a)):
         return (a.double() @ b.double()).float()
     return a @ b
+
+
+def _rounds_products(a: Tensor) -> bool:
+    """`torch.compile` cannot trace this question."""
+    library = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn
+    return library.matmul.fp32_precision in ("tf32", "bf16")

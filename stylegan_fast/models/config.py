@@ -104,4 +104,4 @@ def _is_count(value: Any, least: int) -> bool:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, int | float) and -math.inf < value < math.inf

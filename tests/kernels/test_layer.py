@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -97,6 +99,13 @@ def test_reference_is_the_textbook_layer(options, upsample, norm_in, norm_out, a
     options = options._replace(upsample=upsample, pixel_norm=norm_out)
     given = arguments(3, 5, height, width, options, torch.float64, absent=absent, pixel_norm=norm_in)
     check(given, "reference")
+
+
+@given(OPTIONS, st.booleans(), st.booleans(), ABSENT, st.integers(1, 4), st.integers(9, 14), st.integers(1, 3))
+def test_bands_meet_without_seams(options, upsample, norm, absent, band_rows, height, batch):
+    options = options._replace(upsample=upsample, pixel_norm=norm)
+    with mock.patch.multiple("stylegan_kernels.layer.reference", BAND_VALUES=1, MIN_BAND_ROWS=band_rows):
+        check(arguments(3, 5, height, 5, options, torch.float64, batch, absent, norm), "reference")
 
 
 @settings(max_examples=30)

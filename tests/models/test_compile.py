@@ -31,7 +31,7 @@ def test_generator_compiles_whole(options):
     for batch in (2, 3):
         z = randn(batch, 8)
         G.synthesis.b8.conv0.weight.data.normal_()
-        assert relative_error(fast(z), render(z)) < 3e-3 if z.is_cuda else torch.allclose(fast(z), render(z), atol=1e-4)
+        assert relative_error(fast(z), render(z)) < (3e-3 if z.is_cuda else 1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:.*float16 could not hold")

@@ -54,6 +54,10 @@ class LayerCall(NamedTuple):
         return self.split or self.dtype == torch.float16
 
     @property
+    def needs_moments(self) -> bool:
+        return self.options.instance_norm or self.guarded
+
+    @property
     def has_affine(self) -> bool:
         return self.style is not None or self.options.instance_norm
 

@@ -4,29 +4,74 @@ It rounds where the kernels round. Epilogues work in place, because on a CPU a n
 faults than a pass over it.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stylegan_kernels.backends import tensors_in, wants_gradient
 from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred, pixel_norm, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.strict import conv2d
 from stylegan_kernels.weights import Weight
 
+Moments = tuple[Tensor, Tensor]  # each map's biased variance and its mean, [N, C]
+
+# On a CPU, a map with more values than this is made in bands of rows. Its intermediates then stay in the cache,
+# and in memory that the allocator reuses.
+BAND_VALUES = 2**20
+MIN_BAND_ROWS = 32  # of the input; each band computes two more
+
 
 def run(call: LayerCall) -> Deferred:
-    options, wide = call.options, wide_dtype(call.dtype)
-    y = _convolve(call)
-    if call.noise is not None and call.noise_strength is not None:
-        y.addcmul_(call.noise.to(wide), _per_channel(call.noise_strength, wide))
+    batch, channels, height, width = call.output_shape
+    factor = 1 + call.options.upsample
+    band_rows = factor * max(MIN_BAND_ROWS, BAND_VALUES // max(1, batch * channels * width * factor))
+    if _runs_plainly_on_cpu(call) and height > 2 * band_rows:
+        raw, moments = _in_bands(call, band_rows)
+    else:
+        raw = _band(call, 0, height)
+        moments = _moments(raw) if call.needs_moments else None
+    affine, risks = _defer_adain(moments, call)
+    return Deferred(raw, affine, call.options.defers_pixel_norm, risks)
+
+
+def _runs_plainly_on_cpu(call: LayerCall) -> bool:
+    recorded = torch.compiler.is_compiling() or torch.jit.is_tracing() or wants_gradient(tensors_in(call))
+    return call.x.raw.device.type == "cpu" and not recorded
+
+
+def _in_bands(call: LayerCall, band_rows: int) -> tuple[Tensor, Moments | None]:
+    batch, channels, height, width = call.output_shape
+    # Unlike PyTorch, NumPy asks the system for huge pages, which are several times cheaper to touch first.
+    memory = torch.from_numpy(np.empty((batch, height, width, channels * call.dtype.itemsize), np.uint8))
+    raw, parts = memory.view(call.dtype).permute(0, 3, 1, 2), []
+    for top in range(0, height, band_rows):
+        band = _band(call, top, min(top + band_rows, height))
+        raw[:, :, top : top + band_rows] = band
+        if call.needs_moments:
+            variance, mean = _moments(band)
+            parts.append(torch.stack([variance, mean, torch.full_like(mean, band.shape[2] / height)]))
+    return raw, _merge(*torch.stack(parts, 1)) if parts else None
+
+
+def _band(call: LayerCall, top: int, bottom: int) -> Tensor:
+    """Rows `top` to `bottom` of the raw result."""
+    options, wide, factor = call.options, wide_dtype(call.dtype), 1 + call.options.upsample
+    # One more row of input on each side covers the reach of the convolution and the blur together.
+    first = max(top // factor - 1, 0)
+    x = call.x._replace(raw=call.x.raw[:, :, first : bottom // factor + 1])
+    y = _convolve(call._replace(x=x))
     if call.bias is not None and options.blurs and options.bias_before_blur:
         y.addcmul_(_blur(torch.ones_like(y[:1, :1])), _per_channel(call.bias, wide))
     elif call.bias is not None:
         y.add_(_per_channel(call.bias, wide))
+    if y.shape[2] > bottom - top:
+        y = y[:, :, top - first * factor : bottom - first * factor]
+    if call.noise is not None and call.noise_strength is not None:
+        y.addcmul_(call.noise[:, :, top:bottom].to(wide), _per_channel(call.noise_strength, wide))
     y = F.leaky_relu_(y, options.slope)
-    raw = (pixel_norm(y) if options.pixel_norm and options.instance_norm else y).to(call.dtype)
-    affine, risks = _defer_adain(raw.to(wide), call)
-    return Deferred(raw, affine, options.defers_pixel_norm, risks)
+    return (pixel_norm(y) if options.pixel_norm and options.instance_norm else y).to(call.dtype)
 
 
 def _per_channel(vector: Weight, dtype: torch.dtype) -> Tensor:
@@ -66,18 +111,18 @@ def _filter(x: Tensor, taps: tuple[float, ...], padding: int) -> Tensor:
     return conv2d(x, kernel, padding=padding, groups=x.shape[1])
 
 
-def _defer_adain(y: Tensor, call: LayerCall) -> tuple[Tensor | None, Tensor | None]:
+def _defer_adain(moments: Moments | None, call: LayerCall) -> tuple[Tensor | None, Tensor | None]:
     """AdaIN as a scale and a shift, and the float16 risk so far."""
-    options = call.options
-    if not call.has_affine and not call.guarded:
-        return None, call.x.risks
-    batch, channels = y.shape[:2]
+    options, wide = call.options, wide_dtype(call.dtype)
     if call.style is None:
-        gain, offset = y.new_ones(batch, channels), y.new_zeros(batch, channels)
+        gain = call.x.raw.new_ones(call.output_shape[:2], dtype=wide)
+        offset = torch.zeros_like(gain)
     else:
-        gain, offset = call.style.to(y.dtype).chunk(2, 1)
+        gain, offset = call.style.to(wide).chunk(2, 1)
         gain = gain + options.style_base
-    variance, mean = _moments(y)
+    if moments is None:
+        return torch.stack([gain, offset], 1) if call.has_affine else None, call.x.risks
+    variance, mean = moments
     if options.instance_norm:
         scale = gain * torch.rsqrt(variance + options.epsilon)
         affine = torch.stack([scale, offset - mean * scale], 1)
@@ -95,17 +140,22 @@ def _defer_adain(y: Tensor, call: LayerCall) -> tuple[Tensor | None, Tensor | No
     return affine if call.has_affine else None, risk.detach() + options.risk_growth * call.x.risk()[:, None]
 
 
-def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
-    """Each map's biased variance and mean, [N, C]."""
+def _moments(y: Tensor) -> Moments:
+    y = y.to(wide_dtype(y.dtype))
     batch, channels, height, width = y.shape
     if batch == 0:
         return y.sum((2, 3)), y.sum((2, 3))
-    if y.device.type != "cpu" or y.requires_grad or height * width < 1024:
+    if y.device.type != "cpu" or y.requires_grad or torch.compiler.is_compiling() or height * width < 1024:
         return torch.var_mean(y, (2, 3), correction=0)
     # On a CPU, batch norm's statistics are ten times faster than var_mean. It sums naively, so it is given
     # one column of pixels at a time, and the columns are merged here.
     columns = y.permute(0, 2, 3, 1).reshape(batch, height, width * channels)
     stats = torch.stack([torch.stack(torch.batch_norm_update_stats(sample, None, None, 0.0)) for sample in columns])
-    means, variances = stats.view(batch, 2, width, channels).unbind(1)
-    mean = means.mean(1)
-    return (variances + (means - mean[:, None]).square()).mean(1), mean
+    means, variances = stats.view(batch, 2, width, channels).permute(1, 2, 0, 3)
+    return _merge(variances, means, 1 / width)
+
+
+def _merge(variances: Tensor, means: Tensor, shares: Tensor | float) -> Moments:
+    """The moments of a whole, from those of its parts along the first axis."""
+    mean = (means * shares).sum(0)
+    return ((variances + (means - mean).square()) * shares).sum(0), mean

@@ -1,0 +1,99 @@
+"""Checks each kernel against its reference on a real device, where drivers and compilers differ from CI's."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stylegan_kernels.backends import backend_problems
+from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.layer.op import THIN_LAYERS, synthesis_layer
+from stylegan_kernels.layer.options import LayerOptions
+from stylegan_kernels.linear.op import grouped_linear
+from stylegan_kernels.noise.op import seeded_noise
+from stylegan_kernels.rgb.op import to_rgb
+from stylegan_kernels.weights import Weight
+
+HALF_LIMIT, SINGLE_LIMIT = 1e-3, 1e-5  # relative RMS errors
+
+Draw = Callable[..., Tensor]  # standard normal values of a shape
+
+
+class Check(NamedTuple):
+    name: str
+    backend: str
+    limit: float
+    error: float | None  # None if it could not run
+    failure: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.error is not None and self.error <= self.limit
+
+
+def check_kernels(device: torch.device) -> Iterator[Check]:
+    """One check for each kernel that can run on `device`."""
+    problems = backend_problems(device)
+    for name, backend, limit, case in _cases():
+        if problems[backend] is None:
+            yield compare(
+                name, backend, limit, *[functools.partial(_run, case, b, device) for b in (backend, "reference")]
+            )
+
+
+def compare(name: str, backend: str, limit: float, actual: Callable[[], Tensor], truth: Callable[[], Tensor]) -> Check:
+    try:
+        with torch.no_grad():
+            got, wanted = actual().cpu().double(), truth().cpu().double()
+    except Exception as error:  # finding out what breaks is the job
+        return Check(name, backend, limit, None, f"{type(error).__name__}: {error}")
+    if not got.isfinite().all():
+        return Check(name, backend, limit, None, "the result is not finite")
+    return Check(name, backend, limit, float((got - wanted).norm() / wanted.norm()))
+
+
+def _run(case: Callable[[Draw, str], Tensor], backend: str, device: torch.device) -> Tensor:
+    random = torch.Generator().manual_seed(0)
+    return case(lambda *shape: torch.randn(shape, generator=random).to(device), backend)
+
+
+def _cases() -> Iterator[tuple[str, str, float, Callable[[Draw, str], Tensor]]]:
+    yield "seeded_noise", "triton", SINGLE_LIMIT, _noise
+    yield "grouped_linear", "triton", SINGLE_LIMIT, _linear
+    yield "to_rgb", "triton", SINGLE_LIMIT, _rgb
+    half, single = torch.float16, torch.float32
+    layers = [("cuda", upsample, inputs, outputs, 17, half, False) for upsample, inputs, outputs in THIN_LAYERS]
+    for upsample in (False, True):
+        layers += [("triton", upsample, *rest) for rest in ((32, 16, 16, half, False), (128, 16, 16, half, False))]
+        layers += [("triton", upsample, 16, 16, 4, single, split) for split in (False, True)]
+    for backend, upsample, inputs, outputs, size, dtype, split in layers:
+        kind = "split" if split else str(dtype).removeprefix("torch.")
+        name = f"synthesis_layer {'up' if upsample else 'conv'} {inputs} to {outputs}, {kind}"
+        case = functools.partial(_layer, upsample, inputs, outputs, size, dtype, split)
+        yield name, backend, HALF_LIMIT if dtype == half else SINGLE_LIMIT, case
+
+
+def _noise(draw: Draw, backend: str) -> Tensor:
+    return seeded_noise((draw(2) * 2**40).long(), 3, 33, 33, backend=backend)
+
+
+def _linear(draw: Draw, backend: str) -> Tensor:
+    return torch.cat(
+        grouped_linear(draw(3, 2, 64), [draw(32, 64), draw(48, 64)], [draw(32), draw(48)], backend=backend), 1
+    )
+
+
+def _rgb(draw: Draw, backend: str) -> Tensor:
+    x = Deferred(draw(2, 16, 20, 20).half(), draw(2, 2, 16))
+    return to_rgb(x, draw(3, 16, 1, 1), draw(3), backend=backend)[0]
+
+
+def _layer(
+    upsample: bool, inputs: int, outputs: int, size: int, dtype: torch.dtype, split: bool, draw: Draw, backend: str
+) -> Tensor:
+    x = Deferred(draw(1, inputs, size, size).to(dtype), draw(1, 2, inputs))
+    weight, noise = Weight(draw(outputs, inputs, 3, 3), (9 * inputs) ** -0.5), draw(1, 1, *[size << upsample] * 2)
+    terms = weight, draw(outputs), draw(1, 2 * outputs), noise, draw(outputs)
+    return synthesis_layer(x, *terms, LayerOptions(upsample), split=split, backend=backend).activation()
