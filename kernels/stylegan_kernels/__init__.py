@@ -2,6 +2,8 @@
 
 from stylegan_kernels.backends import BackendError, backend_problems, best_backend, use_backend
 from stylegan_kernels.deferred import RISK_LIMIT, Deferred
+from stylegan_kernels.down.op import downsample_layer
+from stylegan_kernels.from_rgb.op import from_rgb
 from stylegan_kernels.layer.op import synthesis_layer
 from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.linear.op import grouped_linear
@@ -18,6 +20,8 @@ __all__ = [
     "Weight",
     "backend_problems",
     "best_backend",
+    "downsample_layer",
+    "from_rgb",
     "grouped_linear",
     "seeded_noise",
     "synthesis_layer",

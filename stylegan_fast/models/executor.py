@@ -17,7 +17,7 @@ from stylegan_kernels.library import register
 
 PRECISIONS = ("auto", "float16", "float32")
 
-# A graph keeps its outputs, so a batch whose results are larger than this goes through it in slices.
+# A graph keeps its inputs and outputs, so a batch with more values than this in either goes through it in slices.
 OUTPUT_BUDGET = 2**27
 MAX_SLICE = 4096
 
@@ -72,7 +72,8 @@ class Executor:
 
     def _in_slices(self, plan: Plan, weights: list[Weight], inputs: Batch, arithmetic: Arithmetic) -> Part:
         batch = len(inputs.lead)
-        most = min(MAX_SLICE, 1 << (max(1, OUTPUT_BUDGET // math.prod(plan.result_shape)).bit_length() - 1))
+        values = max(math.prod(plan.result_shape), math.prod(inputs.lead.shape[1:]))
+        most = min(MAX_SLICE, 1 << (max(1, OUTPUT_BUDGET // values).bit_length() - 1))
         if batch <= most:
             return self._replayed(plan, weights, inputs, arithmetic)
         whole: Part | None = None

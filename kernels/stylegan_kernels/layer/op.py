@@ -51,11 +51,11 @@ def synthesis_layer(
     x = as_deferred(x)
     weight, bias, noise_strength = (None if w is None else as_weight(w) for w in (weight, bias, noise_strength))
     call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype, split)
-    _check(call)
+    check_call(call)
     return _OP(call, backend=backend)
 
 
-def _check(call: LayerCall) -> None:
+def check_call(call: LayerCall, kernel_size: int = 3) -> None:
     check_deferred(call.x)
     device = call.x.raw.device
     if call.dtype not in STORAGE_DTYPES:
@@ -65,7 +65,7 @@ def _check(call: LayerCall) -> None:
     if not 0 <= call.options.slope <= 1:
         raise ValueError(f"the leaky ReLU's slope is {call.options.slope}; expected 0 to 1")
     if call.weight is not None:
-        check_tensor("weight", call.weight.view, (None, call.x.raw.shape[1], 3, 3), device)
+        check_tensor("weight", call.weight.view, (None, call.x.raw.shape[1], kernel_size, kernel_size), device)
     elif call.options.upsample:
         raise ValueError("an upsampling layer needs a weight")
     batch, channels, height, width = call.output_shape
@@ -81,7 +81,7 @@ def _check(call: LayerCall) -> None:
         check_vector("noise_strength", call.noise_strength, channels, device)
 
 
-def _triton_refusal(call: LayerCall) -> str | None:
+def triton_refusal(call: LayerCall) -> str | None:
     if call.dtype == torch.float64:
         return "only the reference computes in float64"
     if call.options.pixel_norm and call.options.instance_norm:
@@ -100,18 +100,18 @@ def _cuda_refusal(call: LayerCall) -> str | None:
 
 
 def _refusals(call: LayerCall) -> dict[str, str | None]:
-    refusal = _triton_refusal(call)
+    refusal = triton_refusal(call)
     return {"triton": refusal, "cuda": refusal or _cuda_refusal(call)}
 
 
-def _flatten(y: Deferred) -> list[Tensor]:
+def flatten(y: Deferred) -> list[Tensor]:
     return [y.raw.permute(0, 2, 3, 1), y.risk()[:, None], *([] if y.affine is None else [y.affine])]
 
 
-def _unflatten(tensors: list[Tensor], call: LayerCall) -> Deferred:
+def unflatten(tensors: list[Tensor], call: LayerCall) -> Deferred:
     affine = tensors[2] if call.has_affine else None
     return Deferred(tensors[0].permute(0, 3, 1, 2), affine, call.options.defers_pixel_norm, tensors[1])
 
 
 register_tuples(LayerCall, LayerOptions)
-_OP = Op("synthesis_layer", reference.run, _refusals, _flatten, _unflatten)
+_OP = Op("synthesis_layer", reference.run, _refusals, flatten, unflatten)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation
@@ -53,13 +54,30 @@ def run(call: LayerCall) -> Deferred:
     y = empty(call.x.raw, batch, height, width, outputs, dtype=call.dtype)
     if call.weight is None:
         return defer_adain(y, finish(real_activation(call.x, torch.float32), y, call), call)
+    if _is_thin(call, call.x.raw.shape[2] * call.x.raw.shape[3]):
+        return convolve(*kernel_inputs(call.x), y, call)
+    return convolve(real_activation(call.x, operand_dtype(call), split=call.split), None, y, call)
 
-    upsample, operand = call.options.upsample, torch.float16 if call.split else call.dtype
-    _, inputs, rows, columns = call.x.raw.shape
+
+def operand_dtype(call: LayerCall) -> torch.dtype:
+    return torch.float16 if call.split else call.dtype
+
+
+def _is_thin(call: LayerCall, pixels: int) -> bool:
+    return pixels >= MIN_OWN_TILES_PIXELS and call.x.raw.shape[1] <= MAX_THIN_CHANNELS and call.dtype == torch.float16
+
+
+def convolve(x: Tensor, affine: Tensor | None, y: Tensor, call: LayerCall, strided: bool = False) -> Deferred:
+    """Fills `y` from `x`, both [N, H, W, C]. A `strided` convolution has a stride of two and no padding.
+
+    Only a thin layer that is not strided takes `x` raw; any other takes it as a finished operand.
+    """
+    assert call.weight is not None
+    (batch, height, width, outputs), upsample, operand = y.shape, call.options.upsample, operand_dtype(call)
+    rows, columns = (height, width) if strided else x.shape[1:3]
     positions, phases = (rows + upsample) * (columns + upsample), 4 if upsample else 1
-    own_tiles = rows * columns >= MIN_OWN_TILES_PIXELS
-    thin = own_tiles and inputs <= MAX_THIN_CHANNELS and call.dtype == torch.float16
-    x, affine = kernel_inputs(call.x) if thin else (real_activation(call.x, operand, split=call.split), None)
+    own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
+    raw = thin and not strided
     tile = choose_tile(batch * positions * phases, x.shape[3], outputs, operand, thin)
     groups, group_positions = (batch, positions) if own_tiles else (1, batch * positions)
     tiles = triton.cdiv(group_positions, tile.positions)
@@ -69,7 +87,7 @@ def run(call: LayerCall) -> Deferred:
     products = y if fused else empty(y, batch, height + 2 * upsample, width + 2 * upsample, outputs, dtype=y.dtype)
     conv_kernel[tiles * phases * triton.cdiv(outputs, tile.outputs), groups](
         x, affine, packed_weight(call.weight, operand, split=call.split), products, moments, *epilogue_of(call),
-        rows, columns, group_positions, outputs, x.shape[3], upsample, thin, thin and call.x.pixel_norm,
+        *x.shape[1:3], group_positions, outputs, x.shape[3], upsample, strided, raw, raw and call.x.pixel_norm,
         tile.positions, tile.outputs, tile.inputs, num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return defer_adain(y, finish(products, y, call) if moments is None else moments, call)
@@ -95,6 +113,7 @@ def conv_kernel(
     outputs: tl.tensor,
     INPUTS: tl.constexpr,
     UPSAMPLE: tl.constexpr,
+    STRIDED: tl.constexpr,
     THIN: tl.constexpr,
     PIXEL_NORM: tl.constexpr,
     BLOCK_POSITIONS: tl.constexpr,
@@ -113,8 +132,11 @@ def conv_kernel(
         odd_row, odd_column = phase // 2, phase % 2
         taps_across, taps, rows, columns = 2 - odd_column, (2 - odd_row) * (2 - odd_column), height + 1, width + 1
     else:
-        odd_row, odd_column, taps_across, taps, rows, columns = 0, 0, 3, 9, height, width
+        odd_row, odd_column, taps_across, taps = 0, 0, 3, 9
+        rows, columns = (height - 1) // 2 if STRIDED else height, (width - 1) // 2 if STRIDED else width
     sample, row, column = group + position // (rows * columns), position // columns % rows, position % columns
+    if STRIDED:
+        row, column = 2 * row + 1, 2 * column + 1  # the middle tap
 
     k = tl.arange(0, BLOCK_INPUTS)
     x += ((sample * height + row) * width + column)[:, None] * INPUTS + k[None, :]
@@ -126,7 +148,9 @@ def conv_kernel(
         down, across = step // INPUT_BLOCKS // taps_across, step // INPUT_BLOCKS % taps_across
         dy, dx = down + odd_row - 1, across + odd_column - 1
         tap = (2 * down + odd_row) * 3 + 2 * across + odd_column if UPSAMPLE else down * 3 + across
-        inside = live & (row + dy >= 0) & (row + dy < height) & (column + dx >= 0) & (column + dx < width)
+        inside = live
+        if not STRIDED:
+            inside &= (row + dy >= 0) & (row + dy < height) & (column + dx >= 0) & (column + dx < width)
         pointers = x + ((dy * width + dx) * INPUTS + first)
         real = k < (BLOCK_INPUTS if INPUTS % BLOCK_INPUTS == 0 else INPUTS - first)
         if THIN:

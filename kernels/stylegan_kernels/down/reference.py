@@ -1,0 +1,24 @@
+"""The downsampling layer in PyTorch: its specification, its gradient, and the product on a CPU.
+
+A convolution followed by a 2x2 mean is a 2x2 mean at every offset followed by a stride-2 convolution: nine products
+for each output instead of thirty-six. That mean is padded in the convolution's place, so it has H + 1 rows.
+"""
+
+import torch
+
+from stylegan_kernels.deferred import Deferred, wide_dtype
+from stylegan_kernels.layer import reference as layer
+from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.strict import conv2d
+
+
+def run(call: LayerCall) -> Deferred:
+    assert call.weight is not None
+    wide = wide_dtype(call.dtype)
+    x = call.x.raw if call.x.affine is None and not call.x.pixel_norm else call.x.activation()
+    x = x.to(wide).contiguous(memory_format=torch.channels_last)
+    if call.options.blur:
+        x = layer._filter(x, (0.25, 0.5, 0.25), padding=1)
+    x, kernel = layer._filter(x, (0.5, 0.5), padding=1), call.weight.effective(wide)
+    y = conv2d(x.to(call.dtype).to(wide), kernel.to(call.dtype).to(wide), stride=2)
+    return layer.run(call._replace(x=Deferred(y, risks=call.x.risks), weight=None))
