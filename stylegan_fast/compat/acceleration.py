@@ -14,6 +14,7 @@ from stylegan_fast.compat.projects import PROJECTS
 from stylegan_fast.compat.twins import Project, Twin, make_twin, with_children, without_twins
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.generator import Generator
+from stylegan_kernels import use_backend
 
 Model = TypeVar("Model")
 
@@ -69,7 +70,13 @@ def _twins(model: nn.Module, project: Project, precision: str) -> dict[str, Twin
 
 
 def _vet(model: nn.Module, project: Project) -> None:
-    with torch.random.fork_rng([]), torch.no_grad(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+    with (
+        torch.random.fork_rng([]),
+        torch.no_grad(),
+        torch.device("cpu"),
+        torch.autocast("cpu", enabled=False),
+        use_backend("reference"),
+    ):
         torch.default_generator.manual_seed(0)
         trial = vetting.trial_copy(model)
         try:

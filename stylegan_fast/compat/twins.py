@@ -23,10 +23,11 @@ class Twin(nn.Module):
         raise NotImplementedError
 
     def _is_fused(self) -> bool:
-        # A compiler cannot follow the watch, and DataParallel's replicas hold tensors other than the engine's.
-        return not (torch.compiler.is_compiling() or "_is_replica" in vars(self)) and self._engine.can_replace(
-            self._watch
-        )
+        # A compiler cannot follow the watch, DataParallel's replicas hold other tensors, and a slice of a
+        # Sequential is built by its class, with no engine.
+        if torch.compiler.is_compiling() or "_is_replica" in vars(self) or "_engine" not in vars(self):
+            return False
+        return self._engine.can_replace(self._watch)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank_twin, type(self).__bases__, self.__getstate__()

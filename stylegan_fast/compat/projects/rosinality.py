@@ -25,8 +25,8 @@ class Mapping(TakesZ):
 class Synthesis(Twin):
     def _example(self) -> tuple[Any, ...]:
         config = self._engine.config
-        styles, blocks = list(torch.randn(2, 1, config.w_dim)), len(config.widths)
-        return styles, [draw_map(2 * block, styles[0]) for block in range(blocks)], blocks - 1, 0.7, (1, 2)
+        w, blocks = torch.randn(1, config.w_dim), len(config.widths)  # one style: two would draw from `random`
+        return [w], [draw_map(2 * block, w) for block in range(blocks)], blocks - 1, 0.7
 
     def forward(
         self,

@@ -1,0 +1,70 @@
+"""Reading all three networks of a training snapshot, from a path or from the open file that NVIDIA's scripts hold."""
+
+import contextlib
+import copy
+import io
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from torch import nn
+
+from stylegan_fast.checkpoints.containers import open_checkpoint
+from stylegan_fast.checkpoints.generators import read_generator
+from stylegan_fast.checkpoints.sources import Source, blaming, locate
+from stylegan_fast.checkpoints.tensorflow import read_build
+from stylegan_fast.errors import CheckpointError
+from stylegan_fast.models.blueprint import build_generator
+from stylegan_fast.models.generator import Generator
+
+_UNAVERAGED = {"Gs": "G", "generator_smooth": "generator", "g_running": "generator"}
+
+
+class Snapshot(NamedTuple):
+    """Frozen, in evaluation mode and on the CPU."""
+
+    G: Generator  # a copy of `G_ema` if the file has only one generator
+    D: nn.Module | None
+    G_ema: Generator
+    arguments: dict[str, dict[str, Any]]  # for "G" and "Gs" of a TensorFlow pickle, what they were built with
+
+
+def read_snapshot(file: Source | BinaryIO) -> Snapshot:
+    with _on_disk(file) as source:
+        path, credit = locate(source)
+        with blaming(path):
+            checkpoint = open_checkpoint(path)
+            reading = read_generator(checkpoint)
+            averaged = build_generator(reading.blueprint)
+            averaged.credit = reading.credit or credit
+            part = re.sub(r"[^.]+$", lambda last: _UNAVERAGED.get(last[0], last[0]), reading.part)
+            if part != reading.part and (part in checkpoint.networks or checkpoint.part(part)):
+                plain = build_generator(read_generator(checkpoint, averaged.img_resolution, part).blueprint)
+                plain.credit = averaged.credit
+            else:
+                plain, part = copy.deepcopy(averaged), reading.part
+            places = {"G": part, "Gs": reading.part} if checkpoint.networks else {}
+            builds = {name: read_build(checkpoint.networks[place]) for name, place in places.items()}
+            discriminator = None
+    return Snapshot(plain, discriminator, averaged, {name: b.defaults | b.arguments for name, b in builds.items()})
+
+
+@contextlib.contextmanager
+def _on_disk(file: Source | BinaryIO) -> Iterator[Source]:
+    if isinstance(file, io.TextIOBase):
+        raise CheckpointError(f"{getattr(file, 'name', 'the file')} is open as text; open it with mode 'rb'")
+    if not hasattr(file, "read"):
+        yield file
+    elif (
+        type(file) is io.BufferedReader and isinstance(file.name, str) and Path(file.name).is_file() and not file.tell()
+    ):
+        yield Path(file.name)
+    else:  # a download held in memory, or a stream that unpacks
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, Path(str(getattr(file, "name", "stream"))).name)
+            with path.open("wb") as kept:
+                shutil.copyfileobj(file, kept)  # type: ignore[misc]
+            yield path
