@@ -9,30 +9,39 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `--help` does not wait for PyTorch.
 _HOMES = {
+    "Discriminator": "models.discriminator",
+    "DiscriminatorConfig": "models.config",
     "Generator": "models.generator",
     "GeneratorConfig": "models.config",
     "accelerate": "compat.acceleration",
+    "load_discriminator": "checkpoints",
     "load_generator": "checkpoints",
     "sample": "sampling",
+    "save_discriminator": "checkpoints",
     "save_generator": "checkpoints",
 }
 
 if TYPE_CHECKING:
-    from stylegan_fast.checkpoints import load_generator, save_generator
+    from stylegan_fast.checkpoints import load_discriminator, load_generator, save_discriminator, save_generator
     from stylegan_fast.compat.acceleration import accelerate
-    from stylegan_fast.models.config import GeneratorConfig
+    from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
+    from stylegan_fast.models.discriminator import Discriminator
     from stylegan_fast.models.generator import Generator
     from stylegan_fast.sampling import sample
 
 __all__ = [
     "CheckpointError",
+    "Discriminator",
+    "DiscriminatorConfig",
     "Generator",
     "GeneratorConfig",
     "InputError",
     "NonFiniteImageError",
     "accelerate",
+    "load_discriminator",
     "load_generator",
     "sample",
+    "save_discriminator",
     "save_generator",
 ]
 

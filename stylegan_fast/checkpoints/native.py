@@ -1,44 +1,73 @@
-"""Our own format: the state dict in safetensors, with a versioned JSON description in the file's metadata."""
+"""Our own format: state dicts in safetensors, with a versioned JSON description in the file's metadata."""
 
 import dataclasses
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 
 from stylegan_fast.checkpoints.containers import Checkpoint, unwrapped
+from stylegan_fast.checkpoints.formats.assembly import DiscriminatorBlueprint
+from stylegan_fast.checkpoints.reading import AbsentError
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError, InputError
 from stylegan_fast.files import atomic_path
 from stylegan_fast.models.blueprint import Blueprint
-from stylegan_fast.models.config import GeneratorConfig
+from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
 from stylegan_fast.models.declared import declared_weights
+from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
+from stylegan_kernels import Weight
 
 KEY = "stylegan-fast"  # the only one: safetensors writes several in a random order
-VERSION = 1
+VERSIONS = (1, 2)  # 1 is a generator alone; 2 has a discriminator, and perhaps a generator
+DISCRIMINATOR = "discriminator"  # its field in the description, and its tensors' prefix
 
 
-def save_generator(G: Generator, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Writes `G` in float32, with the text of `G.credit` if it has one. The file appears whole or not at all."""
+def save_generator(
+    G: Generator, path: str | os.PathLike[str], *, discriminator: Discriminator | None = None, overwrite: bool = False
+) -> None:
+    """Writes `G` in float32 with the text of `G.credit`, and any `discriminator`. The file appears whole or not at all."""
+    _check_type(G, GeneratorConfig, "Generator")
+    if discriminator is not None:
+        _check_type(discriminator, DiscriminatorConfig, "Discriminator")
+    credits = dict.fromkeys(network.credit for network in (G, discriminator) if network is not None and network.credit)
+    save_networks(path, G, discriminator, " ".join(credits), overwrite)
+
+
+def save_discriminator(D: Discriminator, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Writes `D` alone, as `save_generator` does a generator."""
+    _check_type(D, DiscriminatorConfig, "Discriminator")
+    save_networks(path, None, D, D.credit, overwrite)
+
+
+def save_networks(
+    path: str | os.PathLike[str], G: Generator | None, D: Discriminator | None, credit: str, overwrite: bool
+) -> None:
     path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for a name such as ~draft)
-    if not isinstance(getattr(G, "config", None), GeneratorConfig):
-        raise InputError(f"cannot save a {type(G).__name__}; expected a stylegan_fast.Generator")
     if path.is_dir():
-        raise InputError(f"{path} is a folder; give the file's name, such as {path / 'generator.safetensors'}")
+        raise InputError(f"{path} is a folder; give the file's name, such as {path / 'network.safetensors'}")
+    header: dict[str, Any] = {"version": 1 if D is None else 2}
     tensors = {}
-    for name, weight in declared_weights(G).items():
-        tensor = weight.stored.detach().to("cpu", torch.float32).clone(memory_format=torch.contiguous_format)
-        if not tensor.isfinite().all():
-            raise InputError(f"{path} was not written: tensor {name} has non-finite values (NaN or infinity)")
-        tensors[unwrapped(name)] = tensor
-    header = {"version": VERSION, "generator": dataclasses.asdict(G.config), "credit": G.credit}
+    for field, prefix, network in (("generator", "", G), (DISCRIMINATOR, f"{DISCRIMINATOR}.", D)):
+        if network is None:
+            continue
+        header[field] = dataclasses.asdict(network.config)
+        for name, weight in declared_weights(network).items():
+            tensor = weight.stored.detach().to("cpu", torch.float32).clone(memory_format=torch.contiguous_format)
+            if not tensor.isfinite().all():
+                raise InputError(
+                    f"{path} was not written: tensor {prefix}{name} has non-finite values (NaN or infinity)"
+                )
+            tensors[prefix + unwrapped(name)] = tensor
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path, overwrite=overwrite) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
+        partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(header | {"credit": credit})}))
 
 
 def read_header(checkpoint: Checkpoint) -> dict[str, Any] | None:
@@ -50,23 +79,49 @@ def read_header(checkpoint: Checkpoint) -> dict[str, Any] | None:
         version = header["version"]
     except (ValueError, TypeError, KeyError, RecursionError):
         raise CheckpointError(f"its {KEY} metadata is damaged") from None
-    if version != VERSION:
+    if version not in VERSIONS:
         raise CheckpointError(
-            f"the file has format version {version!r:.20}, but this release reads {VERSION}; upgrade stylegan-fast"
+            f"the file has format version {version!r:.20}, but this release reads up to {VERSIONS[-1]}; "
+            "upgrade stylegan-fast"
         )
     return header
 
 
-def read(checkpoint: Checkpoint, header: dict[str, Any]) -> Blueprint:
+def format_name(header: dict[str, Any]) -> str:
+    return f"stylegan-fast, version {header['version']}"
+
+
+def generator_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in checkpoint.tensors.items() if not name.startswith(f"{DISCRIMINATOR}.")}
+
+
+def read(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> Blueprint:
+    return Blueprint(*_read_network(tensors, header, "generator", GeneratorConfig, Generator))
+
+
+def read_discriminator(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> DiscriminatorBlueprint:
+    return DiscriminatorBlueprint(*_read_network(tensors, header, DISCRIMINATOR, DiscriminatorConfig, Discriminator))
+
+
+def _read_network(
+    tensors: Mapping[str, Tensor], header: dict[str, Any], field: str, config_type: type, model_type: type[nn.Module]
+) -> tuple[Any, dict[str, Weight]]:
+    if field not in header and not tensors:
+        raise AbsentError(f"the file holds no {field}")
     try:
-        config = GeneratorConfig(**header["generator"])
+        config = config_type(**header[field])
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise CheckpointError(f"its generator config is missing or damaged ({error!s:.200})") from None
+        raise CheckpointError(f"its {field} config is missing or damaged ({error!s:.200})") from None
     with torch.device("meta"):
-        declared = declared_weights(Generator(config))
-    state = State(checkpoint.tensors)
+        declared = declared_weights(model_type(config))
+    state = State(tensors)
     weights = {name: own._replace(stored=state.take(name, own.stored.ndim)) for name, own in declared.items()}
     state.check_all_read()
-    return Blueprint(config, weights)
+    return config, weights
+
+
+def _check_type(network: Any, config_type: type, name: str) -> None:
+    if not isinstance(getattr(network, "config", None), config_type):
+        raise InputError(f"cannot save a {type(network).__name__}; expected a stylegan_fast.{name}")

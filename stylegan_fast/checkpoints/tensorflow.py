@@ -24,6 +24,10 @@ class Build(NamedTuple):
     variables: dict[str, Tensor]  # a component's are under its name, as in "mapping/Dense0/bias"
     sources: list[str]  # of the network and its components; empty where the function could not be found
 
+    @property
+    def format_name(self) -> str:
+        return f"NVIDIA TensorFlow {self.function}, version {self.version}"
+
     def settings(
         self, choices: Mapping[str, tuple[Any, ...]], numbers: Collection[str], ignored: Collection[str]
     ) -> dict[str, Any]:

@@ -19,23 +19,26 @@ def convert(
     ],
     network: NetworkOrArgument = None,
     resolution: Resolution = None,
+    discriminator: Annotated[bool, typer.Option(help="Keep the discriminator, if there is one.")] = True,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Write a checkpoint's generator as a safetensors file."""
+    """Write a checkpoint's generator and discriminator as a safetensors file."""
     given = files if network is None else [network, *files]
     if len(given) != 2:
         raise InputError("give one source and one output, as in: stylegan-fast convert network.pkl network.safetensors")
     source, output = given[0], Path(os.path.expanduser(given[1]))  # noqa: PTH111 (Path's raises for ~draft)
     if output.resolve() == Path(os.path.expanduser(source)).resolve():  # noqa: PTH111
-        raise InputError(f"{output} is the source, and converting keeps only its generator; choose another name")
+        raise InputError(f"{output} is the source, and converting keeps only its networks; choose another name")
     if not overwrite and not output.is_dir():
         refuse_existing(output)  # before a long download
 
-    from stylegan_fast.checkpoints import load_generator, save_generator
+    from stylegan_fast import checkpoints
 
-    generator = load_generator(source, "cpu", resolution=resolution)
-    save_generator(generator, output, overwrite=overwrite)
-    size, pixels = output.stat().st_size, generator.img_resolution
-    result = {"path": str(output), "bytes": size, "resolution": pixels}
-    print(json.dumps(result) if as_json else f"Wrote {output} ({pixels} px, {size:,} bytes)")
+    networks = checkpoints.convert(
+        source, output, resolution=resolution, discriminator=discriminator, overwrite=overwrite
+    )
+    written = {name: net for name, net in zip(("generator", "discriminator"), networks, strict=True) if net is not None}
+    size, pixels = output.stat().st_size, next(iter(written.values())).img_resolution
+    result = {"path": str(output), "bytes": size, "resolution": pixels, "networks": list(written)}
+    print(json.dumps(result) if as_json else f"Wrote {output} ({' and '.join(written)}, {pixels} px, {size:,} bytes)")

@@ -31,16 +31,31 @@ def info(
         return
     for label, value in _rows(found).items():
         if value:  # some come from the file, which must not drive the terminal
-            print(f"{label:<12}{''.join(c if c.isprintable() else ' ' for c in value)}")
+            print(f"{label:<15}{''.join(c if c.isprintable() else ' ' for c in value)}")
 
 
 def _rows(found: dict[str, Any]) -> dict[str, str]:
+    return {
+        "File": f"{found['path']} ({found['bytes']:,} bytes, {found['container']})",
+        "Format": found["format"],
+        **(_generator_rows(found) if "config" in found else {"Generator": "none"}),
+        "Discriminator": _discriminator(found["discriminator"]),
+        "Credit": found["credit"],
+    }
+
+
+def _discriminator(found: dict[str, Any] | None) -> str:
+    if found is None or "problem" in found:
+        return f"does not load: {found['problem']}" if found else "none"
+    labels = f", {found['c_dim']} labels" if found["c_dim"] else ""
+    return f"{found['resolution']} px{labels}, {found['parameters']:,} parameters"
+
+
+def _generator_rows(found: dict[str, Any]) -> dict[str, str]:
     config = found["config"]
     noise = "stored" if found["stores_noise"] else "not stored; drawn from a fixed seed"
     mean_w = "stored" if found["stores_w_avg"] else "not stored; estimated" if config["mapping_widths"] else "zero"
     return {
-        "File": f"{found['path']} ({found['bytes']:,} bytes, {found['container']})",
-        "Format": found["format"],
         "Network": found["part"],
         "Images": f"{found['resolution']} px, {found['channels']} channels, level of detail {config['lod']:g}",
         "Latents": f"z {found['z_dim']}, w {found['num_ws']} x {found['w_dim']}",
@@ -50,5 +65,4 @@ def _rows(found: dict[str, Any]) -> dict[str, str]:
         "Parameters": f"{found['parameters']:,}",
         "Noise maps": noise if config["noise"] else "none",
         "Mean w": mean_w,
-        "Credit": found["credit"],
     }

@@ -86,7 +86,7 @@ def test_a_loaded_model_does_not_depend_on_its_file(path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda header, tensors: header.update(version=2), "format version 2, but this release reads 1; upgrade"),
+        (lambda header, tensors: header.update(version=3), "format version 3, but this release reads up to 2; upgrade"),
         (lambda header, tensors: header.pop("version"), "metadata is damaged"),
         (lambda header, tensors: header["generator"].update(attention=True), "attention"),
         (lambda header, tensors: header["generator"].update(widths=[4] * 40), "widths is"),

@@ -27,7 +27,8 @@ def test_the_copy_gives_the_same_images(tmp_path):
 def test_options(tmp_path):
     output = tmp_path / "model.safetensors"
     result = json.loads(convert("--network", golden_file("rosinality"), output, "--resolution", 16, "--json"))
-    assert result == {"path": str(output), "bytes": output.stat().st_size, "resolution": 16}
+    networks = ["generator", "discriminator"]
+    assert result == {"path": str(output), "bytes": output.stat().st_size, "resolution": 16, "networks": networks}
 
 
 def test_overwriting_must_be_asked_for(tmp_path):

@@ -1,7 +1,7 @@
 """What readers share: declaring equalised weights, and inferring a config from a list of layers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import Blueprint
-from stylegan_fast.models.config import MAX_MAPPING_LAYERS, MAX_RESOLUTION, GeneratorConfig
+from stylegan_fast.models.config import MAX_MAPPING_LAYERS, MAX_RESOLUTION, DiscriminatorConfig, GeneratorConfig
 from stylegan_kernels import Weight
 
 HE_GAIN = math.sqrt(2)
@@ -27,6 +27,13 @@ class Layer(NamedTuple):
     noise_strength: Weight | None = None
     noise_const: Weight | None = None
     style: Affine | None = None
+
+
+class DiscriminatorBlueprint(NamedTuple):
+    """A discriminator's config, and its weights under the names of `Discriminator.state_dict()`."""
+
+    config: DiscriminatorConfig
+    weights: Mapping[str, Weight]
 
 
 class Scaling(NamedTuple):
@@ -66,8 +73,7 @@ def assemble(
     **options: Any,
 ) -> Blueprint:
     """Reads each layer, each block's toRGB and each mapping layer, by index. `options` go to the config."""
-    if not 1 <= blocks <= MAX_RESOLUTION.bit_length() - 2:
-        raise CheckpointError(f"it has {blocks} blocks; the limits are 4 to {MAX_RESOLUTION} px")
+    check_blocks(blocks)
     if mapping_layers > MAX_MAPPING_LAYERS:
         raise CheckpointError(f"it has {mapping_layers} mapping layers; the limit is {MAX_MAPPING_LAYERS}")
     mapping = [dense(index) for index in range(mapping_layers)] if dense else []
@@ -96,6 +102,44 @@ def assemble(
             weights[f"mapping.{name}"] = Weight(tensor)
     state.check_all_read()
     return Blueprint(config, weights)
+
+
+def assemble_discriminator(
+    state: State, blocks: int, layer: Callable[[int, str], Affine], *, projects: bool | None = False, **options: Any
+) -> DiscriminatorBlueprint:
+    """Reads each layer by its block's level (0 is 4x4) and its name there. `options` go to the config.
+
+    If it `projects`, each output is a label's score; None means that it does if there are several. Otherwise the
+    outputs after the first are class logits.
+    """
+    check_blocks(blocks)
+    affines = {}
+    for level in range(blocks):
+        has_input = options.get("coarse_inputs", True) or level == blocks - 1
+        for name in ["fromrgb"] * has_input + (["conv0", "conv1"] if level else ["conv", "fc", "out"]):
+            affines[f"b{4 << level}.{name}"] = layer(level, name)
+    shapes = {home: weight.view.shape for home, (weight, _) in affines.items()}
+    (width, inputs, *_), outputs = shapes["b4.conv"], shapes["b4.out"][0]
+    projects = outputs > 1 if projects is None else projects
+    config = DiscriminatorConfig(
+        c_dim=outputs if projects else 0,
+        classes=0 if projects else outputs - 1,
+        img_channels=shapes[f"b{2 << blocks}.fromrgb"][1],
+        widths=(width, *(shapes[f"b{4 << level}.conv0"][1] for level in range(1, blocks))),
+        dense_width=shapes["b4.fc"][0],
+        mbstd_features=max(0, inputs - width),
+        **options,
+    )
+    state.check_all_read()
+    weights = {
+        f"{home}.{name}": affine[at] for home, affine in affines.items() for at, name in enumerate(("weight", "bias"))
+    }
+    return DiscriminatorBlueprint(config, weights)
+
+
+def check_blocks(blocks: int) -> None:
+    if not 1 <= blocks <= MAX_RESOLUTION.bit_length() - 2:
+        raise CheckpointError(f"it has {blocks} blocks; the limits are 4 to {MAX_RESOLUTION} px")
 
 
 def _named(

@@ -1,4 +1,4 @@
-"""genforce/genforce. Keyword arguments are those of its generators' constructors."""
+"""genforce/genforce. Keyword arguments are those of its networks' constructors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,15 +11,19 @@ from stylegan_fast.checkpoints.formats.assembly import (
     PROGRESSIVE_GAN,
     TRANSPOSED,
     Affine,
+    DiscriminatorBlueprint,
     Layer,
     Scaling,
     assemble,
+    assemble_discriminator,
     is_fused,
 )
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import Blueprint
 from stylegan_kernels import Weight
+
+PGGAN = r"(?<!synthesis\.)output\d+\.(weight|bias)"  # names that only its PGGAN generator has
 
 
 def read_stylegan(
@@ -74,10 +78,7 @@ def read_pggan(
     state = State(tensors)
     blocks = _blocks(state)
     if fused_scale is None:
-        fused_scale = any(
-            len(state.take(f"layer{index}.weight", 4)) != len(state.take(f"layer{index}.bias", 1))
-            for index in range(2, 2 * blocks, 2)
-        )
+        fused_scale = _is_fused_pggan(state)
 
     def layer(index: int) -> Layer:
         fused, stored = is_fused(index, fused_scale), state.take(f"layer{index}.weight", 4)
@@ -101,6 +102,55 @@ def pggan_settings(checkpoint: Checkpoint, _part: str, _resolution: int | None) 
     state = State(checkpoint.tensors)
     biases = state.matching(r"(?:models\.)?discriminator\.layer(\d+)\.bias$")
     return {"label_size": len(state.take(max(biases, key=lambda m: int(m[1])).string, 1)) - 1} if biases else {}
+
+
+def read_discriminator(
+    tensors: Mapping[str, Tensor],
+    *,
+    label_size: int | None = None,
+    fused_scale: bool = False,
+    use_wscale: bool = True,
+    minibatch_std_group_size: int | None = None,
+) -> DiscriminatorBlueprint:
+    """StyleGAN's if it has blur kernels, else PGGAN's. Only the former needs `label_size`, the latter `fused_scale`."""
+    state, blur = State(tensors), r"layer\d+\.blur\.kernel$"
+    blocks, stylegan = state.largest(r"input(\d+)\.") + 1, bool(state.matching(blur))
+    state.check_blur(blur)
+
+    def layer(level: int, name: str) -> Affine:
+        block, scaling = blocks - 1 - level, Scaling(use_wscale=use_wscale)
+        if name == "fromrgb":
+            return _affine(state, f"input{block}", 4, scaling)
+        home = f"layer{2 * block + {'conv1': 1, 'fc': 1, 'out': 2}.get(name, 0)}"
+        return _affine(
+            state, home, 2 if name in ("fc", "out") else 4, scaling._replace(gain=1) if name == "out" else scaling
+        )
+
+    return assemble_discriminator(
+        state,
+        blocks,
+        layer,
+        projects=stylegan and (True if label_size else None),
+        lod=state.number("lod"),
+        mbstd_group=minibatch_std_group_size or (4 if stylegan else 16),
+        blur=stylegan,
+        pool_last=not (stylegan or fused_scale),
+    )
+
+
+def discriminator_settings(checkpoint: Checkpoint, _part: str, _resolution: int | None) -> dict[str, Any]:
+    """What only the generator beside it shows: a single label, and a PGGAN's `fused_scale`."""
+    state = State(checkpoint.tensors)
+    if embeddings := state.matching(r".*mapping\.label_weight$"):
+        return {"label_size": len(state.take(embeddings[0].string, 2))}
+    return {"fused_scale": any(_is_fused_pggan(State(checkpoint.part(place))) for place in checkpoint.parts(PGGAN)[:1])}
+
+
+def _is_fused_pggan(state: State) -> bool:
+    return any(
+        len(state.take(f"layer{index}.weight", 4)) != len(state.take(f"layer{index}.bias", 1))
+        for index in range(2, 2 * _blocks(state), 2)
+    )
 
 
 def _blocks(state: State, prefix: str = "") -> int:

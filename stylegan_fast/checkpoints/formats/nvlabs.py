@@ -7,9 +7,11 @@ from stylegan_fast.checkpoints.formats.assembly import (
     PROGRESSIVE_GAN,
     TENSORFLOW,
     Affine,
+    DiscriminatorBlueprint,
     Layer,
     Scaling,
     assemble,
+    assemble_discriminator,
     is_fused,
     upsamples,
 )
@@ -18,7 +20,7 @@ from stylegan_fast.checkpoints.state import State
 from stylegan_fast.checkpoints.tensorflow import Build
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import Blueprint
-from stylegan_fast.models.config import GeneratorConfig, paper_widths
+from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig, paper_widths
 from stylegan_kernels import Weight
 
 _SLOPES = {"lrelu": 0.2, "relu": 0.0}
@@ -58,6 +60,14 @@ _IGNORED = (
     *("is_template_graph", "force_clean_graph"),
     "mbstd_group_size",  # the discriminator's; the 2018 code also gives it to generators converted from Theano
 )
+_DISCRIMINATOR_CHOICES = {
+    "D_basic": {
+        name: _STYLE_CHOICES[name]
+        for name in ("use_wscale", "dtype", "nonlinearity", "fused_scale", "blur_filter", "structure")
+    },
+    "D_paper": {name: _PAPER_CHOICES[name] for name in ("use_wscale", "dtype", "fused_scale", "structure")},
+}
+_DISCRIMINATOR_NUMBERS = (*_SIZES, "mbstd_group_size", "mbstd_num_features")
 
 
 def read(build: Build) -> Blueprint:
@@ -67,7 +77,55 @@ def read(build: Build) -> Blueprint:
     if build.function not in ("G_style", "G_paper"):
         raise CheckpointError(f"the network was built by {build.function:.80}; only G_style and G_paper load")
     blueprint = _read_style(build, state) if build.function == "G_style" else _read_paper(build, state)
-    _check_sizes(build, blueprint.config)
+    config = blueprint.config
+    sizes = {
+        "label_size": config.c_dim,
+        "latent_size": config.z_dim,
+        "dlatent_size": config.w_dim,
+        "dlatent_broadcast": config.num_ws,
+        "mapping_layers": len(config.mapping_widths),
+    }
+    if len(config.mapping_widths) > 1:
+        sizes["mapping_fmaps"] = config.mapping_widths[0]
+    _check_sizes(build, config, sizes)
+    return blueprint
+
+
+def read_discriminator(build: Build) -> DiscriminatorBlueprint:
+    if build.function == "D_stylegan2":
+        raise CheckpointError(f"this is a StyleGAN2 discriminator; {ONLY_V1}")
+    if build.function not in _DISCRIMINATOR_CHOICES:
+        raise CheckpointError(f"the discriminator was built by {build.function:.80}; only D_basic and D_paper load")
+    generators = (*_IGNORED, *_STYLE_CHOICES, *_PAPER_CHOICES, *_STYLE_NUMBERS)  # a discriminator ignores these
+    given = build.settings(_DISCRIMINATOR_CHOICES[build.function], _DISCRIMINATOR_NUMBERS, generators)
+    state, basic = State(build.variables), build.function == "D_basic"
+    blocks, grows, pool_last = _blocks(state), given["structure"] != "fixed", not (basic or given["fused_scale"])
+    hidden, lod, group = Scaling(use_wscale=given["use_wscale"]), state.number("lod"), given.get("mbstd_group_size", 4)
+
+    def layer(level: int, name: str) -> Affine:
+        if name in ("fc", "out"):
+            return _dense(state, f"4x4/Dense{int(name == 'out')}", hidden._replace(gain=1) if name == "out" else hidden)
+        scope = name.title() + ("_down" if name == "conv1" and not pool_last else "")
+        home = f"FromRGB_lod{blocks - 1 - level}" if name == "fromrgb" else f"{4 << level}x{4 << level}/{scope}"
+        return _convolution(state, home, hidden)
+
+    blueprint = assemble_discriminator(
+        state,
+        blocks,
+        layer,
+        projects=basic and (True if given.get("label_size") else None),
+        lod=lod if grows else 0.0,
+        coarse_inputs=grows,
+        mbstd_group=group if group > 1 else None,
+        blur=basic and bool(given["blur_filter"]),
+        pool_last=pool_last,
+        slope=_SLOPES[given.get("nonlinearity", "lrelu")],
+    )
+    config = blueprint.config
+    if (group > 1) != (config.mbstd_features > 0):
+        raise CheckpointError(f"build argument mbstd_group_size is {group}, but the tensors show otherwise")
+    sizes = {"label_size": config.c_dim} if basic else {}
+    _check_sizes(build, config, sizes | ({"mbstd_num_features": config.mbstd_features} if group > 1 else {}))
     return blueprint
 
 
@@ -99,7 +157,7 @@ def _read_style(build: Build, state: State) -> Blueprint:
         state,
         blocks,
         layer,
-        lambda level: _output(state, f"synthesis/ToRGB_lod{blocks - 1 - level}", linear),
+        lambda level: _convolution(state, f"synthesis/ToRGB_lod{blocks - 1 - level}", linear),
         mapping_layers,
         lambda index: _dense(state, f"mapping/Dense{index}", mapping),
         w_avg=w_avg,
@@ -142,7 +200,7 @@ def _read_paper(build: Build, state: State) -> Blueprint:
         state,
         blocks,
         layer,
-        lambda level: _output(state, f"ToRGB_lod{blocks - 1 - level}", hidden._replace(gain=1)),
+        lambda level: _convolution(state, f"ToRGB_lod{blocks - 1 - level}", hidden._replace(gain=1)),
         c_dim=given.get("label_size", 0),
         label_mode="concat",
         lod=state.number("lod"),
@@ -174,24 +232,14 @@ def _dense(state: State, home: str, scaling: Scaling) -> Affine:
     return scaling.affine(state.take(f"{home}/weight", 2), state.take(f"{home}/bias", 1), (1, 0))
 
 
-def _output(state: State, home: str, scaling: Scaling) -> Affine:
+def _convolution(state: State, home: str, scaling: Scaling) -> Affine:
     return scaling.affine(state.take(f"{home}/weight", 4), state.take(f"{home}/bias", 1), TENSORFLOW)
 
 
-def _check_sizes(build: Build, config: GeneratorConfig) -> None:
+def _check_sizes(build: Build, config: GeneratorConfig | DiscriminatorConfig, sizes: dict[str, int]) -> None:
     """Sizes come from the tensors; those that the file also states must agree."""
     stated = {name: value for name, value in (build.defaults | build.arguments).items() if value is not None}
-    found = {
-        "resolution": config.img_resolution,
-        "num_channels": config.img_channels,
-        "label_size": config.c_dim,
-        "latent_size": config.z_dim,
-        "dlatent_size": config.w_dim,
-        "dlatent_broadcast": config.num_ws,
-        "mapping_layers": len(config.mapping_widths),
-    }
-    if len(config.mapping_widths) > 1:
-        found["mapping_fmaps"] = config.mapping_widths[0]
+    found = {"resolution": config.img_resolution, "num_channels": config.img_channels} | sizes
     for name, size in found.items():
         if stated.get(name, size) != size:
             raise CheckpointError(f"build argument {name} is {stated[name]!r:.80}, but the tensors show {size}")

@@ -1,8 +1,12 @@
 """Every format against outputs that its own project's code computed."""
 
+import re
+
 import pytest
 import torch
 
+from stylegan_fast import CheckpointError, load_discriminator
+from stylegan_fast.checkpoints import convert
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.formats import FORMATS
 from stylegan_fast.checkpoints.generators import read_generator
@@ -12,7 +16,9 @@ from tests.checkpoints.support import CASES, expected, golden_file, images, load
 from tests.support import relative_error
 
 TOLERANCE = 2e-4
-INPUTS = ("z", "c", "psi", "cutoff", "ws_mixed", "w_avg", "noise", "step", "alpha", "fade_")
+WITH_D = [case for case in CASES if "d_input" in expected(case)]
+# Any other key of a reference is an output, which must match.
+INPUT = re.compile(r"z|c|psi|cutoff|ws_mixed|w_avg|noise\d+|step|alpha|fade_step|fade_alpha|d_input8?|d_c8?")
 
 
 def outputs(case, given, device="cpu", precision="float32"):
@@ -38,19 +44,53 @@ def outputs(case, given, device="cpu", precision="float32"):
     return found
 
 
+def discriminator_outputs(source, given, device="cpu", precision="float32"):
+    D = load_discriminator(source, device, precision)
+    found = {"mbstd_group": torch.tensor(float(D.config.mbstd_group or len(given["d_input"])))}
+    for size in ("", "8") if "d_input8" in given else ("",):
+        found[f"d_score{size}"] = D(given[f"d_input{size}"], given.get(f"d_c{size}"))
+        found[f"d_label_logits{size}"] = D.logits(given[f"d_input{size}"])[:, 1:]
+    reals = given["d_input"].clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(D(reals, given.get("d_c")).sum(), reals)
+    return found | {"d_grad_sqnorm": gradient.square().sum((1, 2, 3))}
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_every_generator_key_matches(case):
+def test_every_key_matches(case):
     given = expected(case)
-    found = outputs(case, given)
+    found = outputs(case, given) | (discriminator_outputs(golden_file(case), given) if case in WITH_D else {})
     for key in given:
-        if not key.startswith((*INPUTS, "d_", "mbstd_")):
+        if not INPUT.fullmatch(key):
             torch.testing.assert_close(
                 found[key], given[key].float(), rtol=0, atol=TOLERANCE, msg=f"{key}: {{}}".format
             )
 
 
 def test_all_references_are_found():
-    assert len(CASES) == 14
+    assert (len(CASES), len(WITH_D)) == (14, 11)
+
+
+@pytest.mark.parametrize("case", sorted({*CASES} - {*WITH_D}))
+def test_a_file_with_no_discriminator_says_so(case):
+    with pytest.raises(CheckpointError, match="holds no StyleGAN or Progressive GAN discriminator"):
+        load_discriminator(golden_file(case))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", WITH_D)
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", TOLERANCE), ("auto", 5e-3)])
+def test_scores_match_on_a_gpu(case, precision, tolerance):
+    given = expected(case)
+    found = discriminator_outputs(golden_file(case), given, "cuda", precision)
+    assert (found["d_score"].cpu() - given["d_score"]).abs().max() <= tolerance
+
+
+@pytest.mark.parametrize("case", WITH_D)
+def test_converting_keeps_the_discriminator(case, tmp_path):
+    convert(golden_file(case), tmp_path / "both")
+    found = [discriminator_outputs(source, expected(case)) for source in (golden_file(case), tmp_path / "both")]
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+    assert torch.equal(images(load(tmp_path / "both")), images(load(golden_file(case))))
 
 
 @pytest.mark.gpu
