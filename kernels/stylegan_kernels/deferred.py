@@ -7,7 +7,7 @@ from torch import Tensor
 
 PIXEL_NORM_EPSILON = 1e-8
 
-# Rounding to float16 gives the image a relative error of up to about 3.3e-4 * sqrt(risk). Beyond this limit that
+# Rounding to float16 gives the image a relative error of about 3.3e-4 * sqrt(risk). Beyond this limit that
 # could pass 3e-3, so the sample must be redone more precisely.
 RISK_LIMIT = 80.0
 

@@ -14,6 +14,9 @@ from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.noise import Noise, choose_noise
 from stylegan_kernels import LayerOptions, Weight, to_rgb
 
+# Each layer amplifies the rounding of those before it, and more float16 layers than this would pass 3e-3.
+MAX_HALF_LAYERS = 10
+
 
 class SynthesisLayer(DeclaredModule):
     """Layer 0 makes the 4x4 input, other even layers upsample and convolve, and odd layers convolve.
@@ -38,7 +41,7 @@ class SynthesisLayer(DeclaredModule):
             epsilon=config.norm_epsilon,
             style_base=config.style_base,
         )
-        self.sensitive = self.resolution <= (16 if config.img_resolution > 256 else 8)
+        self.sensitive = self.resolution <= 8 or index < config.num_layers - MAX_HALF_LAYERS
         channels = self.out_channels
         if index == 0 and config.const_input:
             self.declare("const", Weight(torch.ones(channels, 4, 4)))

@@ -64,6 +64,14 @@ def test_trained_model_with_extreme_weights(fault):
     assert error(G, latents(G, 4)) < 3e-3
 
 
+def test_untrained_model_needs_no_redo():
+    """Its first map is constant, which would be hopeless in float16."""
+    G = sf.Generator(sf.GeneratorConfig(widths=(32, 32, 16, 16))).requires_grad_(False).to(KERNEL_DEVICE)
+    G.precision = "float16"
+    assert G(torch.randn(2, 512)).isfinite().all()
+    assert G.synthesis.executor.redone == 0
+
+
 def test_full_size_model():
     G = random_generator().to(KERNEL_DEVICE)
     ws = latents(G, 1)

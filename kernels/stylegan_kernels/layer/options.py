@@ -51,7 +51,7 @@ class LayerCall(NamedTuple):
     @property
     def guarded(self) -> bool:
         """Whether anything passes through float16, so that the result needs a risk."""
-        return self.split or self.dtype == torch.float16
+        return (self.split and self.weight is not None) or self.dtype == torch.float16
 
     @property
     def needs_moments(self) -> bool:
