@@ -87,6 +87,6 @@ def _vet(model: nn.Module, project: Project) -> None:
             if "forward" in vars(model) or "forward" in vars(model.get_submodule(name)):
                 raise InputError("its forward has been replaced; accelerate it before it is wrapped")
             vetting.check_signature(name, trial.get_submodule(name), project.parts[name])
-            vetting.check_settings(name, trial.get_submodule(name), twin._engine.config)
+            vetting.check_settings(name, trial, twin._engine.config)
         for name, twin in twins.items():
             vetting.check_results(name, trial.get_submodule(name), twin)

@@ -26,8 +26,10 @@ def check_signature(name: str, part: nn.Module, kind: type[Twin]) -> None:
         raise InputError(f"{name or 'it'} takes ({theirs}), but the project's own takes ({ours})")
 
 
-def check_settings(name: str, part: nn.Module, config: GeneratorConfig) -> None:
-    homes = {cls.__module__ for cls in type(part).__mro__ if not cls.__module__.startswith("torch.")}
+def check_settings(name: str, model: nn.Module, config: GeneratorConfig) -> None:
+    part = model.get_submodule(name)
+    classes = (*type(model).__mro__, *type(part).__mro__)
+    homes = {cls.__module__ for cls in classes if not cls.__module__.startswith("torch.")}
     for place, module in part.named_modules(prefix=name):
         kind = type(module)
         if kind not in _STANDARD_MODULES and kind.__module__ not in homes:

@@ -39,10 +39,10 @@ def with_live_gains(blueprint: Blueprint, model: nn.Module, **attributes: str) -
     return Blueprint(blueprint.config, weights)
 
 
-def draw_map(layer: int, ws: Tensor) -> Tensor:
+def draw_map(layer: int, ws: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """As the projects draw it, so that `torch.manual_seed` gives their images."""
     size = 4 << layer // 2
-    return torch.randn(ws.shape[0], 1, size, size, device=ws.device)
+    return torch.randn(ws.shape[0], 1, size, size, device=ws.device, dtype=dtype)
 
 
 def host_noise(layers: int, ws: Tensor) -> Noise:

@@ -24,7 +24,8 @@ class Synthesis(TakesWs):
         fixed = [source.noise for source in self._watch.noise_sources]
         if not (self._is_fused() and are_maps(fixed, dlatents_in.shape[0], 2)):
             return super().forward(dlatents_in)
-        maps = [draw_map(layer, dlatents_in) if given is None else given for layer, given in enumerate(fixed)]
+        dtype = self._engine.like.dtype
+        maps = [draw_map(layer, dlatents_in, dtype) if given is None else given for layer, given in enumerate(fixed)]
         return self._engine.images(dlatents_in, Noise(maps=tuple(maps)))
 
 
