@@ -4,7 +4,8 @@ from pathlib import Path
 
 import torch
 
-from stylegan_fast.models.config import GeneratorConfig
+from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
+from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
 
 ROOT = Path(__file__).parent.parent
@@ -29,6 +30,17 @@ def random_generator(seed=0, **config):
 def tiny_generator(seed=0, **config):
     """16 px, unless `widths` says otherwise."""
     return random_generator(seed, **TINY | config)
+
+
+def random_discriminator(seed=0, **config):
+    """A frozen discriminator on the CPU, with biases."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        discriminator = Discriminator(DiscriminatorConfig(**config)).eval().requires_grad_(False)
+        for name, tensor in discriminator.state_dict().items():
+            if name.endswith("bias"):
+                tensor.normal_(0, 0.2)
+    return discriminator
 
 
 def relative_error(actual, truth):

@@ -32,7 +32,7 @@ DISCRIMINATOR = "discriminator"  # its field in the description, and its tensors
 def save_generator(
     G: Generator, path: str | os.PathLike[str], *, discriminator: Discriminator | None = None, overwrite: bool = False
 ) -> None:
-    """Writes `G` in float32 with the text of `G.credit`, and any `discriminator`. The file appears whole or not at all."""
+    """Writes `G` and any `discriminator` in float32, with their `credit`. The file appears whole or not at all."""
     _check_type(G, GeneratorConfig, "Generator")
     if discriminator is not None:
         _check_type(discriminator, DiscriminatorConfig, "Discriminator")

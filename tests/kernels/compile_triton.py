@@ -17,7 +17,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import stylegan_kernels as ops
-from stylegan_fast import Generator, GeneratorConfig
+from stylegan_fast import Discriminator, DiscriminatorConfig, Generator, GeneratorConfig
+from stylegan_fast.models.descent import Descent, Maps
 from stylegan_fast.models.fusion import Inputs, Run
 from stylegan_fast.models.noise import choose_noise
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic
@@ -62,6 +63,13 @@ def generator(batch, arithmetic, uint8=False, **config):
     Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8).compute(inputs, arithmetic, None)
 
 
+def discriminator(batch, arithmetic, **config):
+    D = Discriminator(DiscriminatorConfig(**config))
+    layers = [D.blocks[0].fromrgb, *(layer for block in D.blocks[:-1] for layer in (block.conv0, block.conv1))]
+    images = torch.empty(batch, D.img_channels, D.img_resolution, D.img_resolution)
+    D.b4(Descent(tuple(layer.stage() for layer in layers)).compute(Maps(images), arithmetic, None)[0][0])
+
+
 def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed=False, **options):
     x = ops.Deferred(torch.empty(batch, inputs, size, size, dtype=dtype), torch.empty(batch, 2, inputs), normed)
     options, vector = ops.LayerOptions(**options), torch.empty(outputs)
@@ -80,6 +88,9 @@ def one_of_each():
     layer(2, 1, 7, 20, normed=True, upsample=True, blur=False, instance_norm=False)
     layer(2, 128, 128, 64, torch.float32)
     ops.to_rgb(layer(2, 32, 16, 512, upsample=True), torch.empty(3, 16, 1, 1), torch.empty(3), uint8=True)
+    x = ops.from_rgb(torch.empty(2, 3, 1024, 1024), torch.empty(16, 3, 1, 1), torch.empty(16), dtype=torch.float16)
+    ops.downsample_layer(x, torch.empty(32, 16, 3, 3), torch.empty(32))
+    ops.downsample_layer(torch.empty(2, 21, 8, 8), torch.empty(50, 21, 3, 3), blur=False, split=True)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])
     ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
 
@@ -95,3 +106,7 @@ if __name__ == "__main__":
             generator(4, Arithmetic(torch.float32))
             progressive = {"styles": False, "noise": False, "blur": False, "const_input": False}
             generator(8, HALF, pixel_norm=True, instance_norm=False, **progressive)
+            for batch, arithmetic in ((32, HALF), (1, HALF), (4, SPLIT), (4, Arithmetic(torch.float32))):
+                discriminator(batch, arithmetic)
+            discriminator(8, HALF, blur=False, widths=(200, 150, 100, 75, 50, 21), img_channels=1)
+            discriminator(8, HALF, blur=False, pool_last=True, widen_first=True, widths=(512, 512, 256, 128, 64))
