@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-OURS = ("ours", "cuda", "triton", "reference")  # a case's first such route is the one that the library picks
+OURS = ("ours", "split", "cuda", "triton", "reference")  # the library picks the first of these that a case has
 
 
 class Timing(NamedTuple):

@@ -33,9 +33,9 @@ def random_input(channels, resolution):
     return Deferred(raw, affine)
 
 
-def stored_for(backend, x):
-    """Where the reference is the backend, models run in float32."""
-    return x._replace(raw=x.raw.float()) if backend == "reference" else x
+def stored_for(route, x):
+    """The reference and the split layers store float32."""
+    return x._replace(raw=x.raw.float()) if route in ("reference", "split") else x
 
 
 def last_activation(x):
@@ -52,13 +52,15 @@ def layer_inputs(index):
     return layer, x, style, noise, truth.cpu()
 
 
-@pytest.mark.parametrize("route", [*(["cuda"] if GPU else []), *ROUTES, "convolution"])
+@pytest.mark.parametrize("route", [*(["split", "cuda"] if GPU else []), *ROUTES, "convolution"])
 @pytest.mark.parametrize("index", range(1, 18))
 def test_synthesis_layer(measure, index, route):
     layer, x, style, noise, truth = layer_inputs(index)
     upsample, inputs, outputs = shape = layer.options.upsample, x.raw.shape[1], layer.out_channels
     if route == "cuda" and shape not in THIN_LAYERS:
         pytest.skip("wide layers have no CUDA C++ kernel")
+    if route == "split" and not layer.sensitive:
+        pytest.skip("only the coarsest layers split their operands")
     if route == "eager":
         plain, real = PlainLayer(layer), x.activation().contiguous()
         way = Route(lambda: plain(real, style, noise), lambda y: relative_error(y[-1:], truth), BASELINE_TOLERANCE)
@@ -68,8 +70,9 @@ def test_synthesis_layer(measure, index, route):
         way = Route(lambda: bare.convolve(x.raw), lambda y: relative_error(y[-1:], convolved), BASELINE_TOLERANCE)
     else:
         x, (weight, bias, strength) = stored_for(route, x), map(layer.declared, ("weight", "bias", "noise_strength"))
+        how = {"backend": "triton", "split": True} if route == "split" else {"backend": route}
         way = Route(
-            lambda: synthesis_layer(x, weight, bias, style, noise, strength, layer.options, backend=route),
+            lambda: synthesis_layer(x, weight, bias, style, noise, strength, layer.options, **how),
             lambda y: relative_error(last_activation(y), truth),
         )
     name = f"{layer.resolution} px, {'upsample ' * upsample}{inputs} to {outputs}"
