@@ -82,7 +82,7 @@ def _vet(model: nn.Module, project: Project) -> None:
         try:
             twins = _twins(trial, project, "float32")
         except AttributeError as error:
-            raise InputError(f"it has the tensors of a {project.format}, but not its parts ({error})") from error
+            raise InputError(f"it resembles a {project.format}, but is another model: {error}") from error
         for name, twin in twins.items():
             if "forward" in vars(model) or "forward" in vars(model.get_submodule(name)):
                 raise InputError("its forward has been replaced; accelerate it before it is wrapped")

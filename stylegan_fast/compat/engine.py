@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stylegan_fast.compat.layouts import Layouts
 from stylegan_fast.compat.watch import Watch
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.arguments import as_input
@@ -66,7 +67,8 @@ class Engine:
         if lod % 1:
             images = synthesis.draw(chain, lod, False)
         else:
-            chain.waiting = self.steps[:layers]
+            steps = self.steps[:layers]
+            chain.waiting = list(map(self.layouts.arranged, steps)) if self.like.is_cpu else steps
             torgb = self.outputs[layers // 2 - 1]
             assert torgb is not None
             images = chain.images(torgb, False)
@@ -121,6 +123,7 @@ class Engine:
         synthesis = self.generator.synthesis
         self.like = synthesis.layers[1].declared("weight").stored
         self.steps = [layer.step(layer.affine) for layer in synthesis.layers]
+        self.layouts = Layouts()
         self.outputs = [block.torgb for block in synthesis.blocks]
         self.style_weights = [step.style_weight for step in self.steps if step.style_weight]
         self.style_biases = [step.style_bias for step in self.steps if step.style_bias]

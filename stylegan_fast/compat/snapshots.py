@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from torch import nn
-
 from stylegan_fast.checkpoints.containers import open_checkpoint
+from stylegan_fast.checkpoints.discriminators import read_discriminator
 from stylegan_fast.checkpoints.generators import read_generator
+from stylegan_fast.checkpoints.reading import AbsentError
 from stylegan_fast.checkpoints.sources import Source, blaming, locate
 from stylegan_fast.checkpoints.tensorflow import read_build
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import build_generator
+from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
 
 _UNAVERAGED = {"Gs": "G", "generator_smooth": "generator", "g_running": "generator"}
@@ -27,7 +28,7 @@ class Snapshot(NamedTuple):
     """Frozen, in evaluation mode and on the CPU."""
 
     G: Generator  # a copy of `G_ema` if the file has only one generator
-    D: nn.Module | None
+    D: Discriminator | None
     G_ema: Generator
     arguments: dict[str, dict[str, Any]]  # for "G" and "Gs" of a TensorFlow pickle, what they were built with
 
@@ -48,7 +49,10 @@ def read_snapshot(file: Source | BinaryIO) -> Snapshot:
                 plain, part = copy.deepcopy(averaged), reading.part
             places = {"G": part, "Gs": reading.part} if checkpoint.networks else {}
             builds = {name: read_build(checkpoint.networks[place]) for name, place in places.items()}
-            discriminator = None
+            try:
+                discriminator = read_discriminator(checkpoint).build()
+            except AbsentError:
+                discriminator = None
     return Snapshot(plain, discriminator, averaged, {name: b.defaults | b.arguments for name, b in builds.items()})
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from stylegan_fast.compat.tflib.running import Network, Shape
 from stylegan_fast.compat.tflib.variables import Variable
+from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
 
 DEFAULTS = {
@@ -77,7 +78,7 @@ class GeneratorNetwork(Network):
 
 
 class DiscriminatorNetwork(Network):
-    def __init__(self, discriminator: Any) -> None:
+    def __init__(self, discriminator: Discriminator) -> None:
         size = discriminator.img_resolution
         inputs: list[Shape] = [[None, discriminator.img_channels, size, size], [None, discriminator.c_dim]]
         super().__init__("D", discriminator, inputs, [None, 1])
