@@ -1,4 +1,4 @@
-"""The generator in plain PyTorch, as the public ports write it: the baseline, and in float64 the truth."""
+"""The networks in plain PyTorch, as the public ports write them: the baseline, and in float64 the truth."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylegan_fast.models.declared import DeclaredModule, Dense
+from stylegan_fast.models.descent import BLUR_DOWN, DOWN, FROM_RGB, POOL_LAST
+from stylegan_fast.models.discriminator import Discriminator
+from stylegan_fast.models.discriminator_layers import ConvLayer
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.models.layers import SynthesisLayer
 
@@ -26,6 +29,16 @@ def pixel_norm(x: Tensor) -> Tensor:
     return x * torch.rsqrt(x.square().mean(1, keepdim=True) + 1e-8)
 
 
+def four_shifts(kernel: Tensor) -> Tensor:
+    w = F.pad(kernel, (1, 1, 1, 1))
+    return (w[..., 1:, 1:] + w[..., :-1, 1:] + w[..., 1:, :-1] + w[..., :-1, :-1]).contiguous()
+
+
+def blur_kernel(like: Tensor, channels: int) -> Tensor:
+    taps = like.new_tensor([0.25, 0.5, 0.25])
+    return torch.outer(taps, taps).repeat(channels, 1, 1, 1)
+
+
 class PlainLayer(nn.Module):
     weight: Tensor
     bias: Tensor
@@ -40,11 +53,9 @@ class PlainLayer(nn.Module):
         if self.kind == "projection":
             weight = weight.permute(0, 2, 3, 1).flatten(0, 2).contiguous()
         elif self.options.upsample:  # nearest upsampling then 3x3 is one 4x4 transposed convolution
-            w = F.pad(weight.transpose(0, 1).flip(2, 3), (1, 1, 1, 1))
-            weight = (w[..., 1:, 1:] + w[..., :-1, 1:] + w[..., 1:, :-1] + w[..., :-1, :-1]).contiguous()
-        taps = weight.new_tensor([0.25, 0.5, 0.25])
+            weight = four_shifts(weight.transpose(0, 1).flip(2, 3))
         self.register_buffer("weight", weight)
-        self.register_buffer("blur", torch.outer(taps, taps).repeat(layer.out_channels, 1, 1, 1))
+        self.register_buffer("blur", blur_kernel(weight, layer.out_channels))
         self.register_buffer("bias", folded(layer, "bias"))
         self.register_buffer("strength", folded(layer, "noise_strength") if "noise_strength" in layer.forms else None)
         self.style = None if layer.affine is None else plain_linear(layer.affine)
@@ -106,3 +117,46 @@ class PlainGenerator(nn.Module):
 
 def plain_uint8(images: Tensor) -> Tensor:
     return (images.permute(0, 2, 3, 1) * 127.5 + 128).clamp(0, 255).to(torch.uint8)
+
+
+class PlainConv(nn.Module):
+    weight: Tensor
+    bias: Tensor
+    blur: Tensor | None
+
+    def __init__(self, layer: ConvLayer) -> None:
+        super().__init__()
+        self.slope, self.pool_last = layer.slope, layer.kind == POOL_LAST
+        self.stride, self.padding = 2 if layer.kind in (DOWN, BLUR_DOWN) else 1, int(layer.kind != FROM_RGB)
+        weight = folded(layer, "weight")
+        if self.stride == 2:  # 3x3 then a 2x2 mean is one strided 4x4 convolution
+            weight = four_shifts(weight) / 4
+        self.register_buffer("weight", weight)
+        self.register_buffer("bias", folded(layer, "bias"))
+        self.register_buffer("blur", blur_kernel(weight, layer.in_channels) if layer.kind == BLUR_DOWN else None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.blur is not None:
+            x = F.conv2d(x, self.blur, padding=1, groups=len(self.blur))
+        x = F.leaky_relu_(F.conv2d(x, self.weight, self.bias, self.stride, self.padding), self.slope)
+        return F.avg_pool2d(x, 2) if self.pool_last else x
+
+
+class PlainDiscriminator(nn.Module):
+    """The logits of a discriminator with one minibatch deviation map, at its full level of detail."""
+
+    def __init__(self, discriminator: Discriminator) -> None:
+        super().__init__()
+        last, self.group = discriminator.b4, discriminator.config.mbstd_group
+        layers = [module for module in discriminator.modules() if isinstance(module, ConvLayer)]
+        first, *body, conv = [layers[0], *(layer for layer in layers if layer.kind != FROM_RGB)]
+        self.body = nn.Sequential(*map(PlainConv, (first, *body)))
+        self.head = nn.Sequential(
+            PlainConv(conv), nn.Flatten(), plain_linear(last.fc), nn.LeakyReLU(last.fc.slope), plain_linear(last.out)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.body(images)
+        group = min(self.group or len(x), len(x))
+        deviation = (x.unflatten(0, (group, -1)).var(0, correction=0) + 1e-8).sqrt().mean((1, 2, 3), keepdim=True)
+        return self.head(torch.cat([x, deviation.repeat(group, 1, 4, 4)], 1))

@@ -36,15 +36,14 @@ class Stage(NamedTuple):
         inputs = self.weight.view.shape[1] * self.resolution**2
         return max(inputs, math.prod(self.output_shape) * (4 if self.kind == POOL_LAST else 1))
 
-    def apply(self, x: Deferred, arithmetic: Arithmetic) -> Deferred:
-        dtype, split = arithmetic
+    def apply(self, x: Deferred, dtype: torch.dtype) -> Deferred:
         if self.kind == FROM_RGB:
             return from_rgb(x.raw, self.weight, self.bias, slope=self.slope, dtype=dtype)
         if self.kind in (DOWN, BLUR_DOWN):
             blur = self.kind == BLUR_DOWN
-            return downsample_layer(x, self.weight, self.bias, blur=blur, slope=self.slope, dtype=dtype, split=split)
+            return downsample_layer(x, self.weight, self.bias, blur=blur, slope=self.slope, dtype=dtype)
         options = LayerOptions(slope=self.slope, instance_norm=False)
-        y = synthesis_layer(x, self.weight, self.bias, options=options, dtype=dtype, split=split)
+        y = synthesis_layer(x, self.weight, self.bias, options=options, dtype=dtype)
         return Deferred(F.avg_pool2d(y.raw, 2), risks=y.risks) if self.kind == POOL_LAST else y
 
 
@@ -70,21 +69,19 @@ class Descent(NamedTuple):
 
     def compute(self, inputs: "Maps", arithmetic: Arithmetic, budget: int | None) -> list[Part]:
         """The fine layers take a few samples at a time. The batch comes together again once it fits the budget."""
-        x, stages = Deferred(inputs.x), self.stages
-        if arithmetic.guarded and stages[0].kind != FROM_RGB:
+        # With no norm to amplify rounding, only float16's range can fail, and split products would share it.
+        x, stages, dtype = Deferred(inputs.x), self.stages, arithmetic.dtype
+        if dtype == torch.float16 and stages[0].kind != FROM_RGB:
             # No layer has judged this activation: a hook may have put anything there.
-            options = LayerOptions(slope=1.0, instance_norm=False)
-            x = synthesis_layer(x, None, options=options, dtype=arithmetic.dtype, split=arithmetic.split)
+            x = synthesis_layer(x, None, options=LayerOptions(slope=1.0, instance_norm=False), dtype=dtype)
         if budget is not None and (batch := len(x.raw)) > 1:
             sizes = [stage.largest_activation for stage in stages]
             if fine := max([at + 1 for at, size in enumerate(sizes) if batch * size > budget], default=0):
                 most = max(1, budget // max(sizes))
-                parts = [
-                    _apply(stages[:fine], x.rows(slice(at, at + most)), arithmetic) for at in range(0, batch, most)
-                ]
+                parts = [_apply(stages[:fine], x.rows(slice(at, at + most)), dtype) for at in range(0, batch, most)]
                 x = Deferred(torch.cat([y.raw for y in parts]), risks=torch.cat([y.risk() for y in parts])[:, None])
                 stages = stages[fine:]
-        x = _apply(stages, x, arithmetic)
+        x = _apply(stages, x, dtype)
         return [(x.activation(), x.risk())]
 
 
@@ -115,7 +112,7 @@ class Maps(NamedTuple):
 register_tuples(Stage, Descent, Maps)
 
 
-def _apply(stages: Sequence[Stage], x: Deferred, arithmetic: Arithmetic) -> Deferred:
+def _apply(stages: Sequence[Stage], x: Deferred, dtype: torch.dtype) -> Deferred:
     for stage in stages:
-        x = stage.apply(x, arithmetic)
+        x = stage.apply(x, dtype)
     return x

@@ -14,7 +14,6 @@ from stylegan_fast.models.descent import BLUR_DOWN, CONV, DOWN, FROM_RGB, POOL_L
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.hooks import is_plain
-from stylegan_fast.models.plan import Arithmetic
 from stylegan_kernels import Deferred, Weight
 from stylegan_kernels.backends import wants_gradient
 
@@ -39,7 +38,7 @@ class ConvLayer(DeclaredModule):
     def forward(self, x: Tensor, force_fp32: bool = False) -> Tensor:
         x = self.accept(x)
         if self.executor is None:
-            return self.stage().apply(Deferred(x), Arithmetic(x.dtype)).raw
+            return self.stage().apply(Deferred(x), x.dtype).raw
         return self.executor(Descent((self.stage(),)), Maps(x), force_fp32)
 
     def accept(self, x: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def one_of_each():
     ops.to_rgb(layer(2, 32, 16, 512, upsample=True), torch.empty(3, 16, 1, 1), torch.empty(3), uint8=True)
     x = ops.from_rgb(torch.empty(2, 3, 1024, 1024), torch.empty(16, 3, 1, 1), torch.empty(16), dtype=torch.float16)
     ops.downsample_layer(x, torch.empty(32, 16, 3, 3), torch.empty(32))
-    ops.downsample_layer(torch.empty(2, 21, 8, 8), torch.empty(50, 21, 3, 3), blur=False, split=True)
+    ops.downsample_layer(torch.empty(2, 21, 8, 8), torch.empty(50, 21, 3, 3), blur=False)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])
     ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
 
@@ -106,7 +106,7 @@ if __name__ == "__main__":
             generator(4, Arithmetic(torch.float32))
             progressive = {"styles": False, "noise": False, "blur": False, "const_input": False}
             generator(8, HALF, pixel_norm=True, instance_norm=False, **progressive)
-            for batch, arithmetic in ((32, HALF), (1, HALF), (4, SPLIT), (4, Arithmetic(torch.float32))):
+            for batch, arithmetic in ((32, HALF), (1, HALF), (4, Arithmetic(torch.float32))):
                 discriminator(batch, arithmetic)
             discriminator(8, HALF, blur=False, widths=(200, 150, 100, 75, 50, 21), img_channels=1)
             discriminator(8, HALF, blur=False, pool_last=True, widen_first=True, widths=(512, 512, 256, 128, 64))

@@ -76,11 +76,6 @@ def test_downsampling_applies_what_its_input_deferred(backend):
     assert check_down(x, 4, backend).risk().tolist() == pytest.approx(x.risk().tolist(), abs=0.01)
 
 
-@pytest.mark.parametrize("blur", [False, True])
-def test_split_products_are_nearly_float32(blur):
-    assert check_down(randn(2, 24, 6, 8), 16, "triton", blur, split=True).risk().min() > 0
-
-
 @BACKENDS
 @settings(max_examples=15)
 @given(SLOPES, STORAGE, st.integers(1, 6), st.sampled_from([2, 16, 21, 70]), st.integers(1, 25), st.integers(0, 2))

@@ -19,7 +19,6 @@ def downsample_layer(
     blur: bool = True,
     slope: float = 0.2,
     dtype: torch.dtype | None = None,
-    split: bool = False,
     backend: str | None = None,
 ) -> Deferred:
     """[Blur,] 3x3 convolution, 2x2 mean, bias, leaky ReLU.
@@ -30,7 +29,7 @@ def downsample_layer(
         bias: K values.
         blur: start with the zero-padded [1, 2, 1] filter.
         slope: of the leaky ReLU.
-        dtype, split: as for `synthesis_layer`.
+        dtype: as for `synthesis_layer`.
         backend: "triton" or "reference" to insist on one.
 
     Returns:
@@ -38,7 +37,7 @@ def downsample_layer(
     """
     x, options = as_deferred(x), LayerOptions(blur=blur, slope=slope, instance_norm=False)
     bias = None if bias is None else as_weight(bias)
-    call = LayerCall(x, as_weight(weight), bias, None, None, None, options, dtype or x.raw.dtype, split)
+    call = LayerCall(x, as_weight(weight), bias, None, None, None, options, dtype or x.raw.dtype, False)
     check_call(call)
     if min(x.raw.shape[2:]) < 2:
         raise ValueError(f"x has shape {list(x.raw.shape)}; downsampling needs at least 2x2 pixels")

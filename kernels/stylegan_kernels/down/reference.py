@@ -7,8 +7,9 @@ for each output instead of thirty-six. That mean is padded in the convolution's 
 import torch
 
 from stylegan_kernels.deferred import Deferred, wide_dtype
-from stylegan_kernels.layer import reference as layer
+from stylegan_kernels.layer.activation import activate
 from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.layer.reference import filter_channels
 from stylegan_kernels.strict import conv2d
 
 
@@ -18,7 +19,9 @@ def run(call: LayerCall) -> Deferred:
     x = call.x.raw if call.x.affine is None and not call.x.pixel_norm else call.x.activation()
     x = x.to(wide).contiguous(memory_format=torch.channels_last)
     if call.options.blur:
-        x = layer._filter(x, (0.25, 0.5, 0.25), padding=1)
-    x, kernel = layer._filter(x, (0.5, 0.5), padding=1), call.weight.effective(wide)
-    y = conv2d(x.to(call.dtype).to(wide), kernel.to(call.dtype).to(wide), stride=2)
-    return layer.run(call._replace(x=Deferred(y, risks=call.x.risks), weight=None))
+        x = filter_channels(x, (0.25, 0.5, 0.25), padding=1)
+    x = filter_channels(x, (0.5, 0.5), padding=1)
+    if call.dtype == wide:  # scaling the result spares a copy of the weights
+        return activate(conv2d(x, call.weight.unscaled().to(wide), stride=2).mul_(call.weight.gain), call)
+    x, kernel = (operand.to(call.dtype).to(wide) for operand in (x, call.weight.effective(wide)))
+    return activate(conv2d(x, kernel, stride=2), call)

@@ -6,9 +6,9 @@ import triton.language as tl
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty
-from stylegan_kernels.layer.operands import real_activation, store_terms
+from stylegan_kernels.layer.operands import real_activation
 from stylegan_kernels.layer.options import LayerCall
-from stylegan_kernels.layer.triton import convolve, operand_dtype
+from stylegan_kernels.layer.triton import convolve
 
 _STRIP_VALUES = 1024  # in one row of a program's strip
 
@@ -17,13 +17,11 @@ def run(call: LayerCall) -> Deferred:
     batch, outputs, height, width = call.output_shape
     bare = call.x.affine is None and not call.x.pixel_norm
     x = real_activation(call.x, call.x.raw.dtype if bare else torch.float32)
-    channels, terms = x.shape[3], 3 if call.split else 1
-    filtered = empty(x, batch, height + 1, width + 1, terms * channels, dtype=operand_dtype(call))
+    channels = x.shape[3]
+    filtered = empty(x, batch, height + 1, width + 1, channels, dtype=call.dtype)
     strip_rows = min(max(height // 8, 4), 16)  # a strip reads three rows more than it writes
     programs = triton.cdiv((width + 1) * channels, _STRIP_VALUES) * triton.cdiv(height + 1, strip_rows)
-    filter_kernel[programs, batch](
-        x, filtered, height, width, strip_rows, channels, call.options.blur, call.split, _STRIP_VALUES
-    )
+    filter_kernel[programs, batch](x, filtered, height, width, strip_rows, channels, call.options.blur, _STRIP_VALUES)
     y = empty(x, batch, height // 2, width // 2, outputs, dtype=call.dtype)
     return convolve(filtered, None, y, call, strided=True)
 
@@ -58,23 +56,21 @@ def _summed_row(
 @triton.jit(do_not_specialize=["height", "width", "strip_rows"])
 def filter_kernel(
     x: tl.tensor,  # [N, H, W, C]
-    filtered: tl.tensor,  # [N, H + 1, W + 1, C], or with SPLIT 3C
+    filtered: tl.tensor,  # [N, H + 1, W + 1, C]
     height: tl.tensor,
     width: tl.tensor,
     strip_rows: tl.tensor,
     CHANNELS: tl.constexpr,
     BLUR: tl.constexpr,
-    SPLIT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Walks down a strip of flat rows. The vertical filter is a cascade of two-tap sums, kept in registers."""
-    TERMS: tl.constexpr = 3 if SPLIT else 1
     length, pitch = width * CHANNELS, (width + 1) * CHANNELS
     strips_across, sample = tl.cdiv(pitch, BLOCK), tl.program_id(1).to(tl.int64)
     place = tl.program_id(0) % strips_across * BLOCK + tl.arange(0, BLOCK)
     top = tl.program_id(0) // strips_across * strip_rows
     x += sample * height * length
-    filtered += sample * (height + 1) * pitch * TERMS + place + place // CHANNELS * ((TERMS - 1) * CHANNELS)
+    filtered += sample * (height + 1) * pitch + place
 
     last = _summed_row(x, top - 1, height, place, length, CHANNELS, BLUR)
     last_pair, last_blurred = last, last
@@ -94,4 +90,4 @@ def filter_kernel(
         else:
             values = pair * 0.25
         last = line
-        store_terms(filtered + row * pitch * TERMS, values, place < pitch, CHANNELS, SPLIT, 1)
+        tl.store(filtered + row * pitch, values.to(filtered.dtype.element_ty), place < pitch)

@@ -1,7 +1,7 @@
 """fromRGB in PyTorch."""
 
 from stylegan_kernels.deferred import Deferred, wide_dtype
-from stylegan_kernels.layer import reference as layer
+from stylegan_kernels.layer.activation import activate
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.strict import matmul
 
@@ -11,4 +11,4 @@ def run(call: LayerCall) -> Deferred:
     images, wide = call.x.raw, wide_dtype(call.dtype)
     pixels = images.to(wide).permute(0, 2, 3, 1)
     y = matmul(pixels, call.weight.effective(wide).flatten(1).T).permute(0, 3, 1, 2)
-    return layer.run(call._replace(x=Deferred(y), weight=None))
+    return activate(y, call)

@@ -42,7 +42,7 @@ def packed_weight(weight: Weight, dtype: torch.dtype, *, split: bool = False, fr
 
 
 @triton.jit
-def store_terms(
+def _store_terms(
     pointers: tl.tensor, values: tl.tensor, mask: tl.tensor, channels: tl.tensor, SPLIT: tl.constexpr, LOW: tl.constexpr
 ) -> None:
     """`LOW` is the place of the low term among the three."""
@@ -70,7 +70,7 @@ def apply_kernel(
     start, inside = (sample * pixels + pixel)[:, None] * channels, pixel < pixels
     x = load_activation(raw + start + channel[None, :], inside, affine, sample, channel, channels, PIXEL_NORM)
     mask = inside[:, None] & (channel < channels)[None, :]
-    store_terms(real + start * (3 if SPLIT else 1) + channel[None, :], x, mask, channels, SPLIT, 1)
+    _store_terms(real + start * (3 if SPLIT else 1) + channel[None, :], x, mask, channels, SPLIT, 1)
 
 
 @triton.jit
@@ -102,4 +102,4 @@ def pack_kernel(
         at = (((k // 16 * 9 + tap) * (inputs // 16) + c // 16) * 32 + lane) * 8 + slot
     else:
         at = (k * 9 + tap) * inputs * (3 if SPLIT else 1) + c
-    store_terms(packed + at, values, mask, inputs, SPLIT, 2)
+    _store_terms(packed + at, values, mask, inputs, SPLIT, 2)

@@ -96,15 +96,15 @@ def _convolve(call: LayerCall) -> Tensor:
         return conv2d(x, kernel, padding=1)
     # conv(up(x)) is a stride-2 transposed convolution with the kernel flipped, then a 2x2 box sum:
     # nine products for each input pixel instead of thirty-six.
-    y = _filter(conv2d(x, kernel.transpose(0, 1), stride=2, transposed=True), (1, 1), padding=0)
+    y = filter_channels(conv2d(x, kernel.transpose(0, 1), stride=2, transposed=True), (1, 1), padding=0)
     return _blur(y) if call.options.blur else y
 
 
 def _blur(x: Tensor) -> Tensor:
-    return _filter(x, (0.25, 0.5, 0.25), padding=1)
+    return filter_channels(x, (0.25, 0.5, 0.25), padding=1)
 
 
-def _filter(x: Tensor, taps: tuple[float, ...], padding: int) -> Tensor:
+def filter_channels(x: Tensor, taps: tuple[float, ...], padding: int) -> Tensor:
     """The same separable filter on every channel."""
     line = torch.stack([x.new_full((), tap) for tap in taps])  # no host copy, which a CUDA graph would refuse
     kernel = torch.outer(line, line).repeat(x.shape[1], 1, 1, 1)

@@ -56,10 +56,10 @@ def run(call: LayerCall) -> Deferred:
         return defer_adain(y, finish(real_activation(call.x, torch.float32), y, call), call)
     if _is_thin(call, call.x.raw.shape[2] * call.x.raw.shape[3]):
         return convolve(*kernel_inputs(call.x), y, call)
-    return convolve(real_activation(call.x, operand_dtype(call), split=call.split), None, y, call)
+    return convolve(real_activation(call.x, _operand_dtype(call), split=call.split), None, y, call)
 
 
-def operand_dtype(call: LayerCall) -> torch.dtype:
+def _operand_dtype(call: LayerCall) -> torch.dtype:
     return torch.float16 if call.split else call.dtype
 
 
@@ -73,7 +73,7 @@ def convolve(x: Tensor, affine: Tensor | None, y: Tensor, call: LayerCall, strid
     Only a thin layer that is not strided takes `x` raw; any other takes it as a finished operand.
     """
     assert call.weight is not None
-    (batch, height, width, outputs), upsample, operand = y.shape, call.options.upsample, operand_dtype(call)
+    (batch, height, width, outputs), upsample, operand = y.shape, call.options.upsample, _operand_dtype(call)
     rows, columns = (height, width) if strided else x.shape[1:3]
     positions, phases = (rows + upsample) * (columns + upsample), 4 if upsample else 1
     own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
