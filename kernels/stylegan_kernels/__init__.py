@@ -1,7 +1,7 @@
 """StyleGAN's ops. Each has one public function, one PyTorch reference, and the kernels that beat it."""
 
 from stylegan_kernels.backends import BackendError, backend_problems, best_backend, use_backend
-from stylegan_kernels.deferred import RISK_LIMIT, Deferred
+from stylegan_kernels.deferred import RISK_LIMIT, Deferred, Secant
 from stylegan_kernels.down.op import downsample_layer
 from stylegan_kernels.from_rgb.op import from_rgb
 from stylegan_kernels.layer.op import synthesis_layer
@@ -17,6 +17,7 @@ __all__ = [
     "BackendError",
     "Deferred",
     "LayerOptions",
+    "Secant",
     "Weight",
     "backend_problems",
     "best_backend",

@@ -35,7 +35,7 @@ def check_vector(name: str, vector: Weight, length: int, device: torch.device) -
     check_tensor(name, vector.stored.flatten(), (length,), device)
 
 
-def check_deferred(x: Deferred) -> None:
+def check_deferred(x: Deferred, *, takes_secant: bool = False) -> None:
     check_tensor("x", x.raw, (None,) * 4, x.raw.device)
     batch, channels, height, width = x.raw.shape
     if channels * height * width == 0:
@@ -44,6 +44,16 @@ def check_deferred(x: Deferred) -> None:
         check_tensor("x.affine", x.affine, (batch, 2, channels), x.raw.device)
     if x.risks is not None:
         check_tensor("x.risks", x.risks, (batch, None), x.raw.device)
+    if x.secant is None:
+        return
+    if not takes_secant:
+        raise ValueError("this op cannot carry x.secant")
+    check_tensor("x.secant.step", x.secant.step, (batch,), x.raw.device)
+    check_tensor("x.secant.raw", x.secant.raw, x.raw.shape, x.raw.device)
+    if (x.affine is None) != (x.secant.affine is None) or x.secant.raw.dtype != x.raw.dtype:
+        raise ValueError("x.secant must have the same type as x, and an affine exactly when x has one")
+    if x.secant.affine is not None:
+        check_tensor("x.secant.affine", x.secant.affine, (batch, 2, channels), x.raw.device)
 
 
 def size_problem(batch: int, sample_elements: int, channels: int = 1) -> str | None:

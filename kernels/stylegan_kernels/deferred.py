@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stylegan_kernels.secant import normalised
+
 PIXEL_NORM_EPSILON = 1e-8
 
 # Rounding to float16 gives the image a relative error of about 3.3e-4 * sqrt(risk). Beyond this limit that
@@ -25,6 +27,14 @@ def wide_dtype(storage: torch.dtype) -> torch.dtype:
     return torch.float64 if storage == torch.float64 else torch.float32
 
 
+class Secant(NamedTuple):
+    """A second point near a `Deferred`: each of that one's tensors, plus `step` times its slope here."""
+
+    step: Tensor  # [N], positive. For float16, choose it so that slopes are about as large as values.
+    raw: Tensor
+    affine: Tensor | None = None  # given exactly when the `Deferred` has one
+
+
 class Deferred(NamedTuple):
     """Stands for `raw * scale + shift`, where `raw` is first normalised over channels if `pixel_norm`."""
 
@@ -32,6 +42,7 @@ class Deferred(NamedTuple):
     affine: Tensor | None = None  # [N, 2, C]: scale, shift
     pixel_norm: bool = False
     risks: Tensor | None = None  # [N, parts], whose sum is `risk()`
+    secant: Secant | None = None
 
     def activation(self, gain: float = 1.0) -> Tensor:
         """The real activation times `gain`, as a new tensor of at least float32."""
@@ -43,10 +54,34 @@ class Deferred(NamedTuple):
         scale, shift = (self.affine.to(x.dtype) * gain)[..., None, None].unbind(1)
         return torch.addcmul(shift, x, scale)
 
+    def pair(self, gain: float = 1.0) -> list[Tensor]:
+        """`activation(gain)` and its secant slope."""
+        assert self.secant is not None
+        wide = wide_dtype(self.raw.dtype)
+        x, step = (self.raw.to(wide), self.secant.raw.to(wide)), self.secant.step.to(wide)[:, None, None, None]
+        if self.pixel_norm:
+            x = normalised(x, step, PIXEL_NORM_EPSILON)
+        if self.affine is None or self.secant.affine is None:
+            return [x[0] * gain, x[1] * gain]
+        scale, shift = (self.affine.to(wide) * gain)[..., None, None].unbind(1)
+        scale_slope, shift_slope = (self.secant.affine.to(wide) * gain)[..., None, None].unbind(1)
+        slope = torch.addcmul(shift_slope, x[0], scale_slope).addcmul_(x[1], scale + step * scale_slope)
+        return [torch.addcmul(shift, x[0], scale), slope]
+
     def rows(self, index: slice | Tensor) -> "Deferred":
         """Some samples of the batch."""
         affine, risks = (None if t is None else t[index] for t in (self.affine, self.risks))
-        return Deferred(self.raw[index], affine, self.pixel_norm, risks)
+        secant = self.secant
+        if secant is not None:
+            secant = Secant(
+                secant.step[index], secant.raw[index], None if secant.affine is None else secant.affine[index]
+            )
+        return Deferred(self.raw[index], affine, self.pixel_norm, risks, secant)
+
+    def window(self, rows: slice, columns: slice = slice(None)) -> "Deferred":
+        """Some pixels of each sample."""
+        secant = None if self.secant is None else self.secant._replace(raw=self.secant.raw[:, :, rows, columns])
+        return self._replace(raw=self.raw[:, :, rows, columns], secant=secant)
 
     def risk(self) -> Tensor:
         """[N]: how much float16 rounding the layers so far have amplified. Not finite after an overflow."""

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.deferred import Deferred, Secant
 from stylegan_kernels.weights import Weight
 
 _TUPLES: dict[str, Callable[..., Any]] = {"tuple": lambda *items: items}
@@ -23,7 +23,7 @@ def register_tuples(*types: type) -> None:
     _TUPLES.update({kind.__name__: kind for kind in types})
 
 
-register_tuples(Deferred, Weight)
+register_tuples(Deferred, Secant, Weight)
 
 
 def register(

@@ -16,14 +16,14 @@ _STRIP_VALUES = 1024  # in one row of a program's strip
 def run(call: LayerCall) -> Deferred:
     batch, outputs, height, width = call.output_shape
     bare = call.x.affine is None and not call.x.pixel_norm
-    x = real_activation(call.x, call.x.raw.dtype if bare else torch.float32)
+    (x,) = real_activation(call.x, call.x.raw.dtype if bare else torch.float32)
     channels = x.shape[3]
     filtered = empty(x, batch, height + 1, width + 1, channels, dtype=call.dtype)
     strip_rows = min(max(height // 8, 4), 16)  # a strip reads three rows more than it writes
     programs = triton.cdiv((width + 1) * channels, _STRIP_VALUES) * triton.cdiv(height + 1, strip_rows)
     filter_kernel[programs, batch](x, filtered, height, width, strip_rows, channels, call.options.blur, _STRIP_VALUES)
     y = empty(x, batch, height // 2, width // 2, outputs, dtype=call.dtype)
-    return convolve(filtered, None, y, call, strided=True)
+    return convolve([filtered], None, [y], call, strided=True)
 
 
 @triton.jit

@@ -6,7 +6,7 @@ import triton.language as tl
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import TILE_VALUES, empty
 from stylegan_kernels.layer.adain import defer_adain, store_moments
-from stylegan_kernels.layer.epilogue import activate_and_store, epilogue_of, load_vector
+from stylegan_kernels.layer.epilogue import epilogue_of, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.options import LayerCall
 
 
@@ -25,7 +25,7 @@ def run(call: LayerCall) -> Deferred:
         images, *images.stride(), call.weight.dense(), float(call.weight.gain), epilogue.bias, epilogue.bias_gain,
         epilogue.slope, y, moments, height * width, channels, images.shape[1], block_pixels, block_channels,
     )  # fmt: skip
-    return defer_adain(y, moments, call)
+    return defer_adain([y], moments, call)
 
 
 @triton.jit
@@ -59,6 +59,6 @@ def from_rgb_kernel(
         total += tl.load(images, inside, 0.0).to(tl.float32)[:, None] * column[None, :]
         images += colour_stride
     y += sample * pixels * channels
-    total = activate_and_store(total, y, None, 0, 0.0, slope, pixel, inside, channel, channels)
+    total = store_tile(leaky_relu(total, slope), y, pixel, inside, channel, channels)
     tiles = tl.num_programs(0) // channel_blocks
     store_moments(moments, sample * tiles + tile, total, 0.0, 1, inside, channel, channels)

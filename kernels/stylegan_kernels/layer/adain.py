@@ -1,38 +1,55 @@
 """Instance statistics in Triton, from tiles to the deferred AdaIN.
 
 Kernels hand over moments as [N, tiles, 3, K]: each tile's count, mean, and sum of squared deviations from that
-mean. Sums of raw squares would cancel in a channel whose mean is far above its deviation.
+mean. Sums of raw squares would cancel in a channel whose mean is far above its deviation. With a secant there are
+three such sets for each sample, as reference_adain.py explains.
 """
+
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred
-from stylegan_kernels.deferred_triton import empty
+from stylegan_kernels.deferred_triton import empty, steps_of, with_slope
 from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.secant_triton import inverse_root, times_slope
 
 _FLOOR_SQUARED = tl.constexpr(UNDERFLOW_FLOOR**2)
 
 
-def defer_adain(y: Tensor, moments: Tensor, call: LayerCall) -> Deferred:
-    """The layer's result, given its stored activation `y` [N, H, W, K]."""
-    options, (batch, tiles, _, channels) = call.options, moments.shape
-    affine, risks = empty(y, batch, 2, channels) if call.has_affine else None, call.x.risks
+def empty_moments(call: LayerCall, tiles: int) -> Tensor | None:
+    batch, channels = call.output_shape[:2]
+    return empty(call.x.raw, batch * (2 * call.points - 1), tiles, 3, channels) if call.needs_moments else None
+
+
+def defer_adain(ys: Sequence[Tensor], moments: Tensor | None, call: LayerCall) -> Deferred:
+    """The layer's result, given its stored maps [N, H, W, K]."""
+    options, (batch, height, width, channels) = call.options, ys[0].shape
+    tiles = 0 if moments is None else moments.shape[1]
+    affines = [empty(y, batch, 2, channels) for y in ys] if call.has_affine else []
     block_tiles, block_channels = (16, 64) if tiles <= 64 else (512, 4)
     blocks = triton.cdiv(channels, block_channels)
-    if call.guarded:
-        risks = empty(y, batch, blocks)
+    risks = empty(ys[0], batch, blocks) if call.guarded else call.x.risks
     if call.has_affine or call.guarded:
-        style = None if call.style is None else call.style.float()
         earlier = None if call.x.risks is None else call.x.risks.float().contiguous()
         adain_kernel[blocks, batch](
-            moments, style, *((0, 1) if style is None else style.stride()), float(options.style_base), affine,
+            moments, *_rows(call.style), *_rows(call.style_slope), steps_of(call.x), float(options.style_base),
+            *(with_slope(affines) if affines else (None, None)),
             earlier, 0 if earlier is None else earlier.shape[1], options.risk_growth, risks if call.guarded else None,
-            tiles, y.shape[1] * y.shape[2], channels, float(options.epsilon),
+            tiles, height * width, channels, float(options.epsilon),
             options.instance_norm, call.split, block_tiles, block_channels,
         )  # fmt: skip
-    return Deferred(y.permute(0, 3, 1, 2), affine, options.pixel_norm, risks)
+    return call.result([y.permute(0, 3, 1, 2) for y in ys], affines, risks)
+
+
+def _rows(style: Tensor | None) -> tuple[Tensor | None, int]:
+    """Styles are usually columns of a wider matrix, which are read in place."""
+    if style is None:
+        return None, 0
+    style = style.float() if style.stride(1) == 1 else style.float().contiguous()
+    return style, style.stride(0)
 
 
 @triton.jit
@@ -78,23 +95,38 @@ def _merge_tiles(
 
 
 @triton.jit
-def _sum_row(row: tl.tensor, stride: tl.tensor, count: tl.tensor, base: tl.tensor, SQUARE: tl.constexpr) -> tl.tensor:
+def _sum_row(row: tl.tensor, count: tl.tensor, base: tl.tensor, SQUARE: tl.constexpr) -> tl.tensor:
     total = tl.zeros((256,), tl.float32)
     for first in range(0, count, 256):
         place = first + tl.arange(0, 256)
-        value = tl.where(place < count, tl.load(row + place * stride, place < count, 0.0) + base, 0.0)
+        value = tl.where(place < count, tl.load(row + place, place < count, 0.0) + base, 0.0)
         total += value * value if SQUARE else value
     return tl.sum(total)
 
 
-@triton.jit(do_not_specialize=["style_stride", "earlier_parts", "tiles", "pixels"])
+@triton.jit
+def _load_style(
+    style: tl.tensor, start: tl.tensor, channel: tl.tensor, channels: tl.tensor, base: tl.tensor, ABSENT: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Gains and offsets. With no `style`, the gain is `ABSENT`."""
+    gain, offset = tl.full(channel.shape, ABSENT, tl.float32), tl.zeros(channel.shape, tl.float32)
+    if style is not None:
+        gain = tl.load(style + start + channel, channel < channels, 0.0) + base
+        offset = tl.load(style + start + channels + channel, channel < channels, 0.0)
+    return gain, offset
+
+
+@triton.jit(do_not_specialize=["style_stride", "style_slope_stride", "earlier_parts", "tiles", "pixels"])
 def adain_kernel(
     moments: tl.tensor,
     style: tl.tensor,
     style_stride: tl.tensor,
-    style_step: tl.tensor,
+    style_slope: tl.tensor,
+    style_slope_stride: tl.tensor,
+    steps: tl.tensor,
     style_base: tl.tensor,
     affine: tl.tensor,
+    affine_slope: tl.tensor,
     earlier_risks: tl.tensor,
     earlier_parts: tl.tensor,
     risk_growth: tl.tensor,
@@ -111,21 +143,29 @@ def adain_kernel(
     """The reference explains the risk. Each program writes its channels' part of it, so none waits for another."""
     block, sample = tl.program_id(0), tl.program_id(1).to(tl.int64)
     channel = block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
-    real = channel < channels
-    moments += sample * tiles * 3 * channels + channel
-    mean, variance = _merge_tiles(moments, real, tiles, pixels, channels, BLOCK_TILES)
-    scale, offset = tl.full((BLOCK_CHANNELS,), 1.0, tl.float32), tl.zeros((BLOCK_CHANNELS,), tl.float32)
-    if style is not None:
-        style += sample * style_stride
-        scale = tl.load(style + channel * style_step, real, 0.0) + style_base
-        offset = tl.load(style + (channels + channel) * style_step, real, 0.0)
-    shift = offset
+    real, at, set_size = channel < channels, sample * 2 * channels + channel, tiles * 3 * channels
+    if moments is not None:
+        moments += sample * (1 if steps is None else 3) * set_size + channel
+        mean, variance = _merge_tiles(moments, real, tiles, pixels, channels, BLOCK_TILES)
+    gain, offset = _load_style(style, sample * style_stride, channel, channels, style_base, 1.0)
+    scale, shift = gain, offset
     if INSTANCE_NORM:
-        scale /= tl.sqrt_rn(variance + epsilon)
-        shift -= mean * scale
+        scale = gain / tl.sqrt_rn(variance + epsilon)
+        shift = offset - mean * scale
     if affine is not None:
-        tl.store(affine + sample * 2 * channels + channel, scale, real)
-        tl.store(affine + (sample * 2 + 1) * channels + channel, shift, real)
+        tl.store(affine + at, scale, real)
+        tl.store(affine + at + channels, shift, real)
+    if affine_slope is not None:
+        scale_slope, shift_slope = _load_style(style_slope, sample * style_slope_stride, channel, channels, 0.0, 0.0)
+        if INSTANCE_NORM:
+            step = tl.load(steps + sample)
+            mean_slope, of_slopes = _merge_tiles(moments + set_size, real, tiles, pixels, channels, BLOCK_TILES)
+            _, of_sums = _merge_tiles(moments + 2 * set_size, real, tiles, pixels, channels, BLOCK_TILES)
+            norm, norm_slope = inverse_root(variance, of_sums - variance - (1 - step) * of_slopes, step, epsilon)
+            scale_slope = times_slope(gain, scale_slope, norm, norm_slope, step)
+            shift_slope -= times_slope(mean, mean_slope, scale, scale_slope, step)
+        tl.store(affine_slope + at, scale_slope, real)
+        tl.store(affine_slope + at + channels, shift_slope, real)
     if risks is not None:
         signal = channels * 1.0
         if INSTANCE_NORM:
@@ -133,11 +173,11 @@ def adain_kernel(
             if not SPLIT:
                 error += mean * scale * mean * scale + offset * offset
             if style is not None:
-                signal = _sum_row(style, style_step, channels, style_base, True)
+                signal = _sum_row(style + sample * style_stride, channels, style_base, True)
         else:
             error = _FLOOR_SQUARED / (variance + mean * mean + epsilon)
         risk = tl.sum(tl.where(real, error, 0.0)) / signal
         if earlier_risks is not None:
             parts = tl.where(block == 0, earlier_parts, 0)
-            risk += risk_growth * _sum_row(earlier_risks + sample * earlier_parts, 1, parts, 0, False)
+            risk += risk_growth * _sum_row(earlier_risks + sample * earlier_parts, parts, 0, False)
         tl.store(risks + sample * tl.num_programs(0) + block, risk)

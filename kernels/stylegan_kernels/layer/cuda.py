@@ -32,7 +32,7 @@ def run(call: LayerCall) -> Deferred:
         call.x.pixel_norm, PIXEL_NORM_EPSILON, options.blurs, options.blurs and options.bias_before_blur,
         torch.cuda.current_stream().cuda_stream if x.is_cuda else 0,
     )  # fmt: skip
-    return defer_adain(y, moments, call)
+    return defer_adain([y], moments, call)
 
 
 def _address(tensor: Tensor | None) -> int:

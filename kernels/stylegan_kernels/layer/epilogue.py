@@ -6,9 +6,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from stylegan_kernels.deferred_triton import empty
-from stylegan_kernels.layer.adain import store_moments
+from stylegan_kernels.deferred_triton import steps_of, with_slope
+from stylegan_kernels.layer.adain import empty_moments, store_moments
 from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.secant_triton import leaky_relu_slope
 
 _STRIP_VALUES = 1024  # in one row of a program's strip
 
@@ -35,17 +36,18 @@ def epilogue_of(call: LayerCall) -> Epilogue:
     return Epilogue(noise, stride, strength, strength_gain, bias, bias_gain, float(call.options.slope))
 
 
-def finish(products: Tensor, y: Tensor, call: LayerCall) -> Tensor:
-    """Fills `y` [N, H, W, K] from a bare convolution's result, and returns the tiles' moments."""
-    batch, height, width, channels = y.shape
-    padded = triton.next_power_of_2(channels)
-    block_columns = min(triton.next_power_of_2(width), _STRIP_VALUES // min(padded, 64))
-    block_channels = min(padded, _STRIP_VALUES // block_columns)
+def finish(products: list[Tensor], ys: list[Tensor], call: LayerCall) -> Tensor | None:
+    """Fills the maps `ys` [N, H, W, K] from a bare convolution's results, and returns the tiles' moments."""
+    batch, height, width, channels = ys[0].shape
+    padded, values = triton.next_power_of_2(channels), _STRIP_VALUES // call.points
+    block_columns = min(triton.next_power_of_2(width), values // min(padded, 64))
+    block_channels = min(padded, values // block_columns)
     strip_rows = min(max(height // 8, 4), 16)  # a strip reads three rows more than it writes
     tiles = triton.cdiv(width, block_columns) * triton.cdiv(height, strip_rows)
-    moments, options = empty(y, batch, tiles, 3, channels), call.options
+    moments, options = empty_moments(call, tiles), call.options
     finish_kernel[tiles * triton.cdiv(channels, block_channels), batch](
-        products, y, moments, *epilogue_of(call), height, width, channels, strip_rows,
+        *with_slope(products), *with_slope(ys), steps_of(call.x), moments, *epilogue_of(call),
+        height, width, channels, strip_rows,
         options.upsample, options.blurs, options.blurs and options.bias_before_blur, block_columns, block_channels,
     )  # fmt: skip
     return moments
@@ -61,24 +63,18 @@ def load_vector(vector: tl.tensor, gain: tl.tensor, channel: tl.tensor, channels
 
 
 @triton.jit
-def activate_and_store(
-    values: tl.tensor,
-    y: tl.tensor,
-    noise: tl.tensor,
-    noise_start: tl.tensor,
-    strength: tl.tensor,
-    slope: tl.tensor,
-    pixel: tl.tensor,
-    inside: tl.tensor,
-    channel: tl.tensor,
-    channels: tl.tensor,
+def store_tile(
+    values: tl.tensor, y: tl.tensor, pixel: tl.tensor, inside: tl.tensor, channel: tl.tensor, channels: tl.tensor
 ) -> tl.tensor:
     """Returns what was stored, rounded as it was: the statistics must be those of the next layer's input."""
-    if noise is not None:
-        values += tl.load(noise + noise_start + pixel, inside, 0.0)[:, None] * strength
-    rounded = tl.maximum(values, values * slope).to(y.dtype.element_ty)
+    rounded = values.to(y.dtype.element_ty)
     tl.store(y + pixel[:, None] * channels + channel[None, :], rounded, inside[:, None] & (channel < channels)[None, :])
     return rounded.to(tl.float32)
+
+
+@triton.jit
+def leaky_relu(values: tl.tensor, leak: tl.tensor) -> tl.tensor:
+    return tl.maximum(values, values * leak)
 
 
 @triton.jit
@@ -102,10 +98,78 @@ def _blur_cover(place: tl.tensor, size: tl.tensor) -> tl.tensor:
     return tl.where((place == 0) | (place == size - 1), 0.75, 1.0)
 
 
+@triton.jit
+def _start_filter(
+    products: tl.tensor,
+    top: tl.tensor,
+    pitch: tl.tensor,
+    mask: tl.tensor,
+    column: tl.tensor,
+    width: tl.tensor,
+    channels: tl.tensor,
+    UPSAMPLE: tl.constexpr,
+    BLUR: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The vertical filter is a cascade of two-tap sums. Its state is the last input of each."""
+    last = tl.zeros(mask.shape, tl.float32)
+    last_box, last_pair = last, last
+    if UPSAMPLE:
+        last = _filtered_row(products + top * pitch, mask, column, width, channels, BLUR)
+    if BLUR:
+        above = _filtered_row(products + (top - 1) * pitch, mask & (top > 0), column, width, channels, BLUR)
+        below = _filtered_row(products + (top + 1) * pitch, mask, column, width, channels, BLUR)
+        last_box = last + below
+        last_pair = tl.where(top > 0, above + last, 0.0) + last_box
+        last = below
+    return last, last_box, last_pair
+
+
+@triton.jit
+def _next_row(
+    products: tl.tensor,
+    state: tuple[tl.tensor, tl.tensor, tl.tensor],
+    row: tl.tensor,
+    height: tl.tensor,
+    pitch: tl.tensor,
+    mask: tl.tensor,
+    column: tl.tensor,
+    width: tl.tensor,
+    channels: tl.tensor,
+    UPSAMPLE: tl.constexpr,
+    BLUR: tl.constexpr,
+) -> tuple[tl.tensor, tuple[tl.tensor, tl.tensor, tl.tensor]]:
+    last, last_box, last_pair = state
+    if BLUR:
+        more = row + 1 < height
+        line = _filtered_row(products + (row + 2) * pitch, mask & more, column, width, channels, BLUR)
+        box = tl.where(more, last + line, 0.0)
+        pair = last_box + box
+        values = (last_pair + pair) * 0.0625
+        last, last_box, last_pair = line, box, pair
+    elif UPSAMPLE:
+        line = _filtered_row(products + (row + 1) * pitch, mask, column, width, channels, BLUR)
+        values = last + line
+        last = line
+    else:
+        values = tl.load(products + row * pitch, mask, 0.0).to(tl.float32)
+    return values, (last, last_box, last_pair)
+
+
+@triton.jit
+def _welford(state: tuple[tl.tensor, tl.tensor], values: tl.tensor, count: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Running means and squared deviations, after `count` values."""
+    change = values - state[0]
+    mean = state[0] + change * (1.0 / count)
+    return mean, state[1] + change * (values - mean)
+
+
 @triton.jit(do_not_specialize=["noise_stride", "height", "width", "strip_rows"])
 def finish_kernel(
     products: tl.tensor,  # [N, H, W, K], or with UPSAMPLE [N, H + 2, W + 2, K]
+    products_slope: tl.tensor,
     y: tl.tensor,
+    y_slope: tl.tensor,
+    steps: tl.tensor,
     moments: tl.tensor,
     noise: tl.tensor,
     noise_stride: tl.tensor,
@@ -113,7 +177,7 @@ def finish_kernel(
     strength_gain: tl.tensor,
     bias: tl.tensor,
     bias_gain: tl.tensor,
-    slope: tl.tensor,
+    leak: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     channels: tl.tensor,
@@ -124,7 +188,7 @@ def finish_kernel(
     BLOCK_COLUMNS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
-    """Walks down a strip. The vertical filter is a cascade of two-tap sums, whose state stays in registers."""
+    """Walks down a strip, with the filter's state and the statistics in registers."""
     channel_blocks, strips_across = tl.cdiv(channels, BLOCK_CHANNELS), tl.cdiv(width, BLOCK_COLUMNS)
     sample, tile = tl.program_id(1).to(tl.int64), tl.program_id(0) // channel_blocks
     channel = tl.program_id(0) % channel_blocks * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
@@ -133,45 +197,42 @@ def finish_kernel(
     rows, inside = tl.minimum(strip_rows, height - top), column < width
     mask = inside[:, None] & (channel < channels)[None, :]
     MARGIN: tl.constexpr = 2 if UPSAMPLE else 0
-    pitch = (width + MARGIN) * channels
-    products += sample * (height + MARGIN) * pitch + column[:, None] * channels + channel[None, :]
-    y += sample * height * width * channels
+    pitch, start = (width + MARGIN) * channels, sample * height * width * channels
+    source = sample * (height + MARGIN) * pitch + column[:, None] * channels + channel[None, :]
     strengths = load_vector(strength, strength_gain, channel, channels)
     biases = load_vector(bias, bias_gain, channel, channels)
     if BIAS_BEFORE_BLUR:
         biases *= _blur_cover(column, width)[:, None]
 
-    mean = tl.zeros((BLOCK_COLUMNS, BLOCK_CHANNELS), tl.float32)
-    squares, last, last_box, last_pair = mean, mean, mean, mean
-    if UPSAMPLE:
-        last = _filtered_row(products + top * pitch, mask, column, width, channels, BLUR)
-    if BLUR:
-        above = _filtered_row(products + (top - 1) * pitch, mask & (top > 0), column, width, channels, BLUR)
-        below = _filtered_row(products + (top + 1) * pitch, mask, column, width, channels, BLUR)
-        last_box = last + below
-        last_pair = tl.where(top > 0, above + last, 0.0) + last_box
-        last = below
-    for step in range(rows):
-        row = top + step
-        if BLUR:
-            more = row + 1 < height
-            line = _filtered_row(products + (row + 2) * pitch, mask & more, column, width, channels, BLUR)
-            box = tl.where(more, last + line, 0.0)
-            pair = last_box + box
-            values = (last_pair + pair) * 0.0625
-            last, last_box, last_pair = line, box, pair
-        elif UPSAMPLE:
-            line = _filtered_row(products + (row + 1) * pitch, mask, column, width, channels, BLUR)
-            values = last + line
-            last = line
-        else:
-            values = tl.load(products + row * pitch, mask, 0.0).to(tl.float32)
-        values += biases * _blur_cover(row, height) if BIAS_BEFORE_BLUR else biases
-        values = activate_and_store(
-            values, y, noise, sample * noise_stride, strengths, slope, row * width + column, inside, channel, channels
+    zero = tl.zeros(mask.shape, tl.float32)
+    of_values, of_slopes, of_sums = (zero, zero), (zero, zero), (zero, zero)
+    state = _start_filter(products + source, top, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
+    if steps is not None:
+        step = tl.load(steps + sample)
+        slope_state = _start_filter(products_slope + source, top, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
+    for row in range(top, top + rows):
+        pixel = row * width + column
+        x, state = _next_row(
+            products + source, state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
         )
-        change = values - mean  # Welford's update
-        mean += change * (1.0 / (step + 1))
-        squares += change * (values - mean)
-    tiles = tl.num_programs(0) // channel_blocks
-    store_moments(moments, sample * tiles + tile, mean, squares, rows, inside, channel, channels)
+        x += biases * _blur_cover(row, height) if BIAS_BEFORE_BLUR else biases
+        if noise is not None:
+            x += tl.load(noise + sample * noise_stride + pixel, inside, 0.0)[:, None] * strengths
+        if steps is not None:
+            slope, slope_state = _next_row(
+                products_slope + source, slope_state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
+            )
+            slope = store_tile(
+                leaky_relu_slope(x, slope, step, leak), y_slope + start, pixel, inside, channel, channels
+            )
+        x = store_tile(leaky_relu(x, leak), y + start, pixel, inside, channel, channels)
+        of_values = _welford(of_values, x, row - top + 1)
+        if steps is not None:
+            of_slopes, of_sums = _welford(of_slopes, slope, row - top + 1), _welford(of_sums, x + slope, row - top + 1)
+    if moments is not None:
+        tiles = tl.num_programs(0) // channel_blocks
+        first = sample * (1 if steps is None else 3) * tiles + tile
+        store_moments(moments, first, of_values[0], of_values[1], rows, inside, channel, channels)
+        if steps is not None:
+            store_moments(moments, first + tiles, of_slopes[0], of_slopes[1], rows, inside, channel, channels)
+            store_moments(moments, first + 2 * tiles, of_sums[0], of_sums[1], rows, inside, channel, channels)

@@ -27,6 +27,7 @@ def synthesis_layer(
     *,
     dtype: torch.dtype | None = None,
     split: bool = False,
+    style_slope: Tensor | None = None,
     backend: str | None = None,
 ) -> Deferred:
     """The previous layer's AdaIN, [upsampling,] 3x3 convolution, [blur,] noise, bias, leaky ReLU, statistics.
@@ -42,21 +43,25 @@ def synthesis_layer(
             Everything else is computed in at least float32. Defaults to the type of `x`.
         split: with float32, let kernels multiply on tensor cores, each operand as a sum of two float16 terms.
             That is nearly float32's precision but float16's range, so the result has a risk.
+        style_slope: [N, 2K], how the style differs at the second point of `x.secant`; by default it does not.
         backend: "cuda", "triton" or "reference" to insist on one.
 
     Returns:
         The activation with this layer's AdaIN deferred. Pass it on, or call `.activation()`. In float16, a
         sample is trustworthy only if `.risk() <= RISK_LIMIT`. Derivatives of any order go through the reference.
+        If `x` has a secant, so has the result; both points get the same noise.
     """
     x = as_deferred(x)
     weight, bias, noise_strength = (None if w is None else as_weight(w) for w in (weight, bias, noise_strength))
-    call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype, split)
-    check_call(call)
+    if style_slope is None and style is not None and x.secant is not None:
+        style_slope = torch.zeros_like(style)
+    call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype, split, style_slope)
+    check_call(call, takes_secant=True)
     return _OP(call, backend=backend)
 
 
-def check_call(call: LayerCall, kernel_size: int = 3) -> None:
-    check_deferred(call.x)
+def check_call(call: LayerCall, kernel_size: int = 3, *, takes_secant: bool = False) -> None:
+    check_deferred(call.x, takes_secant=takes_secant)
     device = call.x.raw.device
     if call.dtype not in STORAGE_DTYPES:
         raise TypeError(f"dtype is {call.dtype}; expected float16, float32 or float64")
@@ -73,6 +78,10 @@ def check_call(call: LayerCall, kernel_size: int = 3) -> None:
         check_vector("bias", call.bias, channels, device)
     if call.style is not None:
         check_tensor("style", call.style, (batch, 2 * channels), device)
+    if call.style_slope is not None:
+        if call.style is None or call.x.secant is None:
+            raise ValueError("style_slope needs a style, and an x with a secant")
+        check_tensor("style_slope", call.style_slope, call.style.shape, device)
     if call.noise is not None:
         shared = call.noise.shape[:1] == (1,)
         check_tensor("noise", call.noise, (1 if shared else batch, 1, height, width), device)
@@ -92,6 +101,8 @@ def triton_refusal(call: LayerCall) -> str | None:
 
 
 def _cuda_refusal(call: LayerCall) -> str | None:
+    if call.x.secant is not None:
+        return "it carries no secant"
     if call.dtype != torch.float16 or call.x.raw.dtype != torch.float16:
         return "it reads and writes float16 only"
     if call.weight is None or (call.options.upsample, call.x.raw.shape[1], call.output_shape[1]) not in THIN_LAYERS:
@@ -105,12 +116,18 @@ def _refusals(call: LayerCall) -> dict[str, str | None]:
 
 
 def flatten(y: Deferred) -> list[Tensor]:
-    return [y.raw.permute(0, 2, 3, 1), y.risk()[:, None], *([] if y.affine is None else [y.affine])]
+    points = [y] if y.secant is None else [y, y.secant]
+    return [
+        y.risk()[:, None],
+        *[p.raw.permute(0, 2, 3, 1) for p in points],
+        *[p.affine for p in points if p.affine is not None],
+    ]
 
 
 def unflatten(tensors: list[Tensor], call: LayerCall) -> Deferred:
-    affine = tensors[2] if call.has_affine else None
-    return Deferred(tensors[0].permute(0, 3, 1, 2), affine, call.options.defers_pixel_norm, tensors[1])
+    points = call.points
+    raws = [raw.permute(0, 3, 1, 2) for raw in tensors[1 : 1 + points]]
+    return call.result(raws, tensors[1 + points :], tensors[0])
 
 
 register_tuples(LayerCall, LayerOptions)

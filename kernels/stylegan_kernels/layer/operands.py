@@ -11,22 +11,31 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
-from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, whole_pixel_tile
+from stylegan_kernels.deferred_triton import (
+    empty,
+    kernel_inputs,
+    load_pair,
+    secant_inputs,
+    whole_pixel_tile,
+    with_slope,
+)
 from stylegan_kernels.weights import Weight
 
 
-def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> Tensor:
-    """[N, H, W, C] with nothing left deferred. It may be `x.raw` itself."""
-    raw, affine = kernel_inputs(x)
+def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> list[Tensor]:
+    """[N, H, W, C] with nothing left deferred, and the same of the slope if there is one. They may be the raw maps."""
+    (raw, affine), secant = kernel_inputs(x), secant_inputs(x)
+    raws = [raw] if secant[0] is None else [raw, secant[0]]
     if affine is None and not x.pixel_norm and raw.dtype == dtype and not split:
-        return raw
+        return raws
     batch, height, width, channels = raw.shape
-    real = empty(raw, batch, height, width, channels * (3 if split else 1), dtype=dtype)
-    block_pixels, block_channels = whole_pixel_tile(channels)
+    reals = [empty(raw, batch, height, width, channels * (3 if split else 1), dtype=dtype) for _ in raws]
+    block_pixels, block_channels = whole_pixel_tile(channels, x.secant is not None)
     apply_kernel[triton.cdiv(height * width, block_pixels), batch](
-        raw, affine, real, height * width, channels, x.pixel_norm, split, block_pixels, block_channels
-    )
-    return real
+        raw, affine, *secant, *with_slope(reals), height * width, channels,
+        x.pixel_norm, split, block_pixels, block_channels,
+    )  # fmt: skip
+    return reals
 
 
 def packed_weight(weight: Weight, dtype: torch.dtype, *, split: bool = False, fragments: bool = False) -> Tensor:
@@ -57,7 +66,11 @@ def _store_terms(
 def apply_kernel(
     raw: tl.tensor,
     affine: tl.tensor,
+    raw_slope: tl.tensor,
+    affine_slope: tl.tensor,
+    steps: tl.tensor,
     real: tl.tensor,
+    real_slope: tl.tensor,
     pixels: tl.tensor,
     channels: tl.tensor,
     PIXEL_NORM: tl.constexpr,
@@ -68,9 +81,12 @@ def apply_kernel(
     sample = tl.program_id(1).to(tl.int64)
     pixel, channel = tl.program_id(0) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS), tl.arange(0, BLOCK_CHANNELS)
     start, inside = (sample * pixels + pixel)[:, None] * channels, pixel < pixels
-    x = load_activation(raw + start + channel[None, :], inside, affine, sample, channel, channels, PIXEL_NORM)
-    mask = inside[:, None] & (channel < channels)[None, :]
-    _store_terms(real + start * (3 if SPLIT else 1) + channel[None, :], x, mask, channels, SPLIT, 1)
+    at = start + channel[None, :]
+    x, slope = load_pair(raw, affine, raw_slope, affine_slope, steps, at, inside, sample, channel, channels, PIXEL_NORM)
+    at, mask = start * (3 if SPLIT else 1) + channel[None, :], inside[:, None] & (channel < channels)[None, :]
+    _store_terms(real + at, x, mask, channels, SPLIT, 1)
+    if steps is not None:
+        _store_terms(real_slope + at, slope, mask, channels, SPLIT, 1)
 
 
 @triton.jit

@@ -1,11 +1,12 @@
 """What a synthesis layer is given."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from stylegan_kernels.deferred import RISK_GROWTH, Deferred
+from stylegan_kernels.deferred import RISK_GROWTH, Deferred, Secant
 from stylegan_kernels.weights import Weight
 
 
@@ -20,6 +21,7 @@ class LayerOptions(NamedTuple):
     instance_norm: bool = True
     epsilon: float = 1e-8  # of the instance norm
     style_base: float = 1.0  # added to the style's scale
+    guard: bool = True  # estimate the float16 risk; weights that are known to be safe can spare its statistics
 
     @property
     def blurs(self) -> bool:
@@ -47,11 +49,16 @@ class LayerCall(NamedTuple):
     options: LayerOptions
     dtype: torch.dtype
     split: bool
+    style_slope: Tensor | None = None  # given exactly when there are a style and a secant
 
     @property
     def guarded(self) -> bool:
-        """Whether anything passes through float16, so that the result needs a risk."""
-        return (self.split and self.weight is not None) or self.dtype == torch.float16
+        """Whether the result needs a risk, because something passes through float16."""
+        return self.options.guard and ((self.split and self.weight is not None) or self.dtype == torch.float16)
+
+    @property
+    def points(self) -> int:
+        return 1 if self.x.secant is None else 2
 
     @property
     def needs_moments(self) -> bool:
@@ -66,3 +73,8 @@ class LayerCall(NamedTuple):
         batch, channels, height, width = self.x.raw.shape
         factor = 2 if self.options.upsample else 1
         return batch, channels if self.weight is None else self.weight.view.shape[0], height * factor, width * factor
+
+    def result(self, raws: Sequence[Tensor], affines: Sequence[Tensor], risks: Tensor | None) -> Deferred:
+        """Each sequence holds the value and, if there is a secant, the slope. `affines` may be empty."""
+        secant = None if self.x.secant is None else Secant(self.x.secant.step, raws[1], affines[1] if affines else None)
+        return Deferred(raws[0], affines[0] if affines else None, self.options.defers_pixel_norm, risks, secant)

@@ -13,11 +13,12 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
-from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation
-from stylegan_kernels.layer.adain import defer_adain, store_moments
-from stylegan_kernels.layer.epilogue import activate_and_store, epilogue_of, finish, load_vector
+from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, steps_of, with_slope
+from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moments
+from stylegan_kernels.layer.epilogue import epilogue_of, finish, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.operands import packed_weight, real_activation
 from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.secant_triton import leaky_relu_slope
 
 # Up to this width a layer is bound by memory, and AdaIN is applied as each tap is loaded. Wider layers apply it
 # once, in a pass of its own, which leaves the product's loads asynchronous.
@@ -43,20 +44,21 @@ def choose_tile(positions: int, inputs: int, outputs: int, dtype: torch.dtype, t
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
     for tile in (Tile(128, 128, 64, 4, 3), Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
-        programs = triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs)
-        if tile.outputs <= all_outputs and programs >= ENOUGH_PROGRAMS:
-            return tile._replace(inputs=min(all_inputs, tile.inputs))
+        tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
+        if triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs) >= ENOUGH_PROGRAMS:
+            return tile
     return Tile(32, 16, min(all_inputs, 128), 2, 4)
 
 
 def run(call: LayerCall) -> Deferred:
     batch, outputs, height, width = call.output_shape
-    y = empty(call.x.raw, batch, height, width, outputs, dtype=call.dtype)
+    ys = [empty(call.x.raw, batch, height, width, outputs, dtype=call.dtype) for _ in range(call.points)]
     if call.weight is None:
-        return defer_adain(y, finish(real_activation(call.x, torch.float32), y, call), call)
+        return defer_adain(ys, finish(real_activation(call.x, torch.float32), ys, call), call)
     if _is_thin(call, call.x.raw.shape[2] * call.x.raw.shape[3]):
-        return convolve(*kernel_inputs(call.x), y, call)
-    return convolve(real_activation(call.x, _operand_dtype(call), split=call.split), None, y, call)
+        raw, affine = kernel_inputs(call.x)
+        return convolve([raw], affine, ys, call)
+    return convolve(real_activation(call.x, _operand_dtype(call), split=call.split), None, ys, call)
 
 
 def _operand_dtype(call: LayerCall) -> torch.dtype:
@@ -64,54 +66,63 @@ def _operand_dtype(call: LayerCall) -> torch.dtype:
 
 
 def _is_thin(call: LayerCall, pixels: int) -> bool:
-    return pixels >= MIN_OWN_TILES_PIXELS and call.x.raw.shape[1] <= MAX_THIN_CHANNELS and call.dtype == torch.float16
+    narrow = call.x.raw.shape[1] <= MAX_THIN_CHANNELS and call.dtype == torch.float16
+    return narrow and pixels >= MIN_OWN_TILES_PIXELS and call.x.secant is None  # a pair's AdaIN is too dear to repeat
 
 
-def convolve(x: Tensor, affine: Tensor | None, y: Tensor, call: LayerCall, strided: bool = False) -> Deferred:
-    """Fills `y` from `x`, both [N, H, W, C]. A `strided` convolution has a stride of two and no padding.
+def convolve(
+    xs: list[Tensor], affine: Tensor | None, ys: list[Tensor], call: LayerCall, strided: bool = False
+) -> Deferred:
+    """Fills `ys` from `xs`, all [N, H, W, C]. A `strided` convolution has a stride of two and no padding.
 
-    Only a thin layer that is not strided takes `x` raw; any other takes it as a finished operand.
+    Only a thin layer that is not strided takes its input raw; any other takes finished operands.
     """
     assert call.weight is not None
-    (batch, height, width, outputs), upsample, operand = y.shape, call.options.upsample, _operand_dtype(call)
-    rows, columns = (height, width) if strided else x.shape[1:3]
-    positions, phases = (rows + upsample) * (columns + upsample), 4 if upsample else 1
+    (batch, height, width, outputs), upsample, operand = ys[0].shape, call.options.upsample, _operand_dtype(call)
+    rows, columns = (height, width) if strided else xs[0].shape[1:3]
+    positions, phases, inputs = (rows + upsample) * (columns + upsample), 4 if upsample else 1, xs[0].shape[3]
     own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
     raw = thin and not strided
-    tile = choose_tile(batch * positions * phases, x.shape[3], outputs, operand, thin)
+    tile = choose_tile(call.points * batch * positions * phases, inputs, outputs, operand, thin)
+    block_positions = tile.positions // call.points  # a position has a sum for its value and one for its slope
     groups, group_positions = (batch, positions) if own_tiles else (1, batch * positions)
-    tiles = triton.cdiv(group_positions, tile.positions)
+    tiles = triton.cdiv(group_positions, block_positions)
 
-    fused = own_tiles and not upsample
-    moments = empty(y, batch, tiles, 3, outputs) if fused else None
-    products = y if fused else empty(y, batch, height + 2 * upsample, width + 2 * upsample, outputs, dtype=y.dtype)
+    fused, shape = own_tiles and not upsample, (batch, height + 2 * upsample, width + 2 * upsample, outputs)
+    moments = empty_moments(call, tiles) if fused else None
+    products = ys if fused else [empty(y, *shape, dtype=y.dtype) for y in ys]
     conv_kernel[tiles * phases * triton.cdiv(outputs, tile.outputs), groups](
-        x, affine, packed_weight(call.weight, operand, split=call.split), products, moments, *epilogue_of(call),
-        *x.shape[1:3], group_positions, outputs, x.shape[3], upsample, strided, raw, raw and call.x.pixel_norm,
-        tile.positions, tile.outputs, tile.inputs, num_warps=tile.warps, num_stages=tile.stages,
+        *with_slope(xs), affine, packed_weight(call.weight, operand, split=call.split), *with_slope(products),
+        steps_of(call.x), moments, *epilogue_of(call), *xs[0].shape[1:3], group_positions, outputs, inputs,
+        fused, upsample, strided, raw, raw and call.x.pixel_norm,
+        block_positions, tile.outputs, tile.inputs, num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
-    return defer_adain(y, finish(products, y, call) if moments is None else moments, call)
+    return defer_adain(ys, moments if fused else finish(products, ys, call), call)
 
 
 @triton.jit(do_not_specialize=["noise_stride", "height", "width", "group_positions"])
 def conv_kernel(
     x: tl.tensor,
+    x_slope: tl.tensor,
     affine: tl.tensor,
     weight: tl.tensor,
     y: tl.tensor,
-    moments: tl.tensor,  # None leaves the convolution bare, for the finishing pass
+    y_slope: tl.tensor,
+    steps: tl.tensor,
+    moments: tl.tensor,
     noise: tl.tensor,
     noise_stride: tl.tensor,
     strength: tl.tensor,
     strength_gain: tl.tensor,
     bias: tl.tensor,
     bias_gain: tl.tensor,
-    slope: tl.tensor,
+    leak: tl.tensor,
     height: tl.tensor,  # of x
     width: tl.tensor,
     group_positions: tl.tensor,  # of one sample, or of the whole batch if tiles span samples
     outputs: tl.tensor,
     INPUTS: tl.constexpr,
+    FUSED: tl.constexpr,  # else the convolution is left bare, for the finishing pass
     UPSAMPLE: tl.constexpr,
     STRIDED: tl.constexpr,
     THIN: tl.constexpr,
@@ -139,39 +150,54 @@ def conv_kernel(
         row, column = 2 * row + 1, 2 * column + 1  # the middle tap
 
     k = tl.arange(0, BLOCK_INPUTS)
-    x += ((sample * height + row) * width + column)[:, None] * INPUTS + k[None, :]
+    middle = ((sample * height + row) * width + column)[:, None] * INPUTS + k[None, :]
+    x += middle
+    if steps is not None:
+        x_slope += middle
     weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
     INPUT_BLOCKS: tl.constexpr = (INPUTS + BLOCK_INPUTS - 1) // BLOCK_INPUTS
     total = tl.zeros((BLOCK_POSITIONS, BLOCK_OUTPUTS), tl.float32)
-    for step in range(taps * INPUT_BLOCKS):
-        first = step % INPUT_BLOCKS * BLOCK_INPUTS
-        down, across = step // INPUT_BLOCKS // taps_across, step // INPUT_BLOCKS % taps_across
+    slope = total
+    for block in range(taps * INPUT_BLOCKS):
+        first = block % INPUT_BLOCKS * BLOCK_INPUTS
+        down, across = block // INPUT_BLOCKS // taps_across, block // INPUT_BLOCKS % taps_across
         dy, dx = down + odd_row - 1, across + odd_column - 1
         tap = (2 * down + odd_row) * 3 + 2 * across + odd_column if UPSAMPLE else down * 3 + across
         inside = live
         if not STRIDED:
             inside &= (row + dy >= 0) & (row + dy < height) & (column + dx >= 0) & (column + dx < width)
-        pointers = x + ((dy * width + dx) * INPUTS + first)
+        offset = (dy * width + dx) * INPUTS + first
         real = k < (BLOCK_INPUTS if INPUTS % BLOCK_INPUTS == 0 else INPUTS - first)
+        mask = inside[:, None] & real[None, :]
         if THIN:
-            a = load_activation(pointers, inside, affine, group, k, INPUTS, PIXEL_NORM).to(weight.dtype.element_ty)
+            a = load_activation(x + offset, inside, affine, group, k, INPUTS, PIXEL_NORM).to(weight.dtype.element_ty)
         else:
-            a = tl.load(pointers, inside[:, None] & real[None, :], 0.0)
+            a = tl.load(x + offset, mask, 0.0)
         b = tl.load(weight + (tap * INPUTS + first), real[:, None], 0.0)
         total = tl.dot(a, b, total, input_precision="ieee")
+        if steps is not None:
+            slope = tl.dot(tl.load(x_slope + offset, mask, 0.0), b, slope, input_precision="ieee")
 
+    start, pixel = group * group_positions * outputs, position
+    if UPSAMPLE:
+        start, pixel = 0, ((sample * rows + row) * 2 + odd_row) * (2 * columns) + 2 * column + odd_column
+    elif not FUSED:
+        pixel = position.to(tl.int64)
+    if FUSED:
+        total += load_vector(bias, bias_gain, output, outputs)
+        if noise is not None:
+            strengths = load_vector(strength, strength_gain, output, outputs)
+            total += tl.load(noise + group * noise_stride + position, live, 0.0)[:, None] * strengths
+        if steps is not None:
+            slope = leaky_relu_slope(total, slope, tl.load(steps + group), leak)
+        total = leaky_relu(total, leak)
+    total = store_tile(total, y + start, pixel, live, output, outputs)
+    if steps is not None:
+        slope = store_tile(slope, y_slope + start, pixel, live, output, outputs)
     if moments is not None:
-        total = activate_and_store(
-            total + load_vector(bias, bias_gain, output, outputs), y + group * group_positions * outputs,
-            noise, group * noise_stride, load_vector(strength, strength_gain, output, outputs), slope,
-            position, live, output, outputs,
-        )  # fmt: skip
         tiles = tl.num_programs(0) // output_blocks
-        store_moments(moments, group * tiles + tile, total, 0.0, 1, live, output, outputs)
-    else:
-        if UPSAMPLE:
-            pixel = ((sample * rows + row) * 2 + odd_row) * (2 * columns) + 2 * column + odd_column
-        else:
-            pixel = group * group_positions + position
-        mask = live[:, None] & (output < outputs)[None, :]
-        tl.store(y + pixel[:, None] * outputs + output[None, :], total.to(y.dtype.element_ty), mask)
+        at = group * (1 if steps is None else 3) * tiles + tile
+        store_moments(moments, at, total, 0.0, 1, live, output, outputs)
+        if steps is not None:
+            store_moments(moments, at + tiles, slope, 0.0, 1, live, output, outputs)
+            store_moments(moments, at + 2 * tiles, total + slope, 0.0, 1, live, output, outputs)

@@ -31,9 +31,10 @@ def to_rgb(
     Returns:
         The images, float [N, K, H, W] or uint8 [N, H, W, K], and each one's float16 risk [N]: that of `x`, or
         infinity where a pixel was not finite. Derivatives of float images go through the reference.
+        If `x` has a secant, the images have 2K channels: the colours, then their slopes.
     """
     x, weight, bias = as_deferred(x), as_weight(weight), as_weight(bias)
-    check_deferred(x)
+    check_deferred(x, takes_secant=not uint8)
     check_tensor("weight", weight.view, (None, x.raw.shape[1], 1, 1), x.raw.device)
     check_vector("bias", bias, weight.view.shape[0], x.raw.device)
     return _OP(x, weight, bias, uint8, backend=backend)

@@ -10,14 +10,18 @@ from stylegan_kernels.weights import Weight
 
 def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor, Tensor]:
     wide = wide_dtype(x.raw.dtype)
-    raw, matrix, offset = x.raw.to(wide), weight.effective(wide).flatten(1), bias.effective(wide).reshape(-1, 1)
-    if x.pixel_norm:
-        raw = pixel_norm(raw)
-    if x.affine is not None:
-        # AdaIN goes into a small matrix for each sample, which spares a pass over the largest map.
-        scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
-        matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
-    images = (matmul(matrix, raw.flatten(2)) + offset).unflatten(2, raw.shape[2:]).contiguous()
+    matrix, offset = weight.effective(wide).flatten(1), bias.effective(wide).reshape(-1, 1)
+    if x.secant is not None:
+        value, slope = (matmul(matrix, y.flatten(2)) for y in x.pair())
+        images = torch.cat([value + offset, slope], 1)
+    else:
+        raw = pixel_norm(x.raw.to(wide)) if x.pixel_norm else x.raw.to(wide)
+        if x.affine is not None:
+            # AdaIN goes into a small matrix for each sample, which spares a pass over the largest map.
+            scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
+            matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
+        images = matmul(matrix, raw.flatten(2)) + offset
+    images = images.unflatten(2, x.raw.shape[2:]).contiguous()
     finite = images.detach().flatten(1).abs().amax(1).isfinite()
     return to_uint8(images) if uint8 else images, torch.where(finite, x.risk(), torch.inf)
 

@@ -6,22 +6,22 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
-from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, whole_pixel_tile
+from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_pair, secant_inputs, whole_pixel_tile
 from stylegan_kernels.weights import Weight
 
 
 def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor, Tensor]:
-    raw, affine = kernel_inputs(x)
+    (raw, affine), paired = kernel_inputs(x), x.secant is not None
     (batch, height, width, channels), colours = raw.shape, weight.view.shape[0]
     if uint8:
         images = empty(raw, batch, height, width, colours, dtype=torch.uint8)
     else:
-        images = empty(raw, batch, colours, height, width)
+        images = empty(raw, batch, colours * (1 + paired), height, width)
     risk = x.risk().float()
-    block_pixels, block_channels = whole_pixel_tile(channels)
+    block_pixels, block_channels = whole_pixel_tile(channels, paired)
     rgb_kernel[triton.cdiv(height * width, block_pixels), batch](
-        raw, affine, weight.dense(), float(weight.gain), bias.dense(), float(bias.gain), images, risk,
-        height * width, channels, colours, x.pixel_norm, block_pixels, block_channels,
+        raw, affine, *secant_inputs(x), weight.dense(), float(weight.gain), bias.dense(), float(bias.gain),
+        images, risk, height * width, channels, colours, x.pixel_norm, block_pixels, block_channels,
     )  # fmt: skip
     return images, risk
 
@@ -30,6 +30,9 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
 def rgb_kernel(
     raw: tl.tensor,
     affine: tl.tensor,
+    raw_slope: tl.tensor,
+    affine_slope: tl.tensor,
+    steps: tl.tensor,
     weight: tl.tensor,
     weight_gain: tl.tensor,
     bias: tl.tensor,
@@ -46,9 +49,9 @@ def rgb_kernel(
     sample = tl.program_id(1).to(tl.int64)
     pixel, channel = tl.program_id(0) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS), tl.arange(0, BLOCK_CHANNELS)
     inside = pixel < pixels
-    pointers = raw + sample * pixels * channels + pixel[:, None] * channels + channel[None, :]
-    x = load_activation(pointers, inside, affine, sample, channel, channels, PIXEL_NORM)
-    images += sample * pixels * COLOURS
+    at = sample * pixels * channels + pixel[:, None] * channels + channel[None, :]
+    x, slope = load_pair(raw, affine, raw_slope, affine_slope, steps, at, inside, sample, channel, channels, PIXEL_NORM)
+    images += sample * pixels * COLOURS * (1 if steps is None else 2)
     finite = inside
     for colour in tl.static_range(COLOURS):
         row = tl.load(weight + colour * channels + channel, channel < channels, 0.0) * weight_gain
@@ -59,5 +62,9 @@ def rgb_kernel(
             tl.store(images + pixel * COLOURS + colour, level.to(tl.uint8), inside)
         else:
             tl.store(images + colour * pixels + pixel, value, inside)
+        if steps is not None:
+            value = tl.sum(slope * row[None, :], 1)
+            finite &= tl.abs(value) < float("inf")
+            tl.store(images + (COLOURS + colour) * pixels + pixel, value, inside)
     # Every writer stores the same value, so the race is harmless.
     tl.store(risk + sample + tl.zeros_like(pixel), float("inf"), inside & ~finite)

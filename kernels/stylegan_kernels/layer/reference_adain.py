@@ -1,0 +1,81 @@
+"""Instance statistics, the deferred AdaIN and the float16 risk, in PyTorch.
+
+With a secant, moments are taken of three maps: the values x, the slopes d, and x + d. Their variances give the
+covariance of x and d, so the slope of a variance needs no further kind of sum.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred, wide_dtype
+from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.secant import Pair, inverse_root, times
+
+Moments = tuple[Tensor, Tensor]  # biased variances and means, each [maps, N, C]
+
+
+def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall) -> Deferred:
+    options, wide = call.options, wide_dtype(call.dtype)
+    if call.style is None:
+        gain = raws[0].new_ones(raws[0].shape[:2], dtype=wide)
+        offset = torch.zeros_like(gain)
+    else:
+        gain, offset = call.style.to(wide).chunk(2, 1)
+        gain = gain + options.style_base
+    scale, shift, risks = gain, offset, call.x.risks
+    if moments is not None:
+        variance, mean = moments[0][0], moments[1][0]
+        if options.instance_norm:
+            scale = gain * torch.rsqrt(variance + options.epsilon)
+            shift = offset - mean * scale
+            # Rounding errs in proportion to a value's size, but only its deviation from the mean is signal.
+            rounding = 0 if call.split else (mean * scale).square() + offset.square()
+            error, signal = rounding + (UNDERFLOW_FLOOR * scale).square(), gain.square()
+        else:
+            error, signal = UNDERFLOW_FLOOR**2 / (variance + mean.square() + options.epsilon), torch.ones_like(gain)
+        if call.guarded:
+            risks = ((error.sum(1) / signal.sum(1)).detach() + options.risk_growth * call.x.risk())[:, None]
+    affines = [(scale, shift)] if call.x.secant is None else [(scale, shift), _affine_slope(gain, moments, call)]
+    return call.result(raws, [torch.stack(affine, 1) for affine in affines] if call.has_affine else [], risks)
+
+
+def _affine_slope(gain: Tensor, moments: Moments | None, call: LayerCall) -> Pair:
+    assert call.x.secant is not None
+    step, zero = call.x.secant.step.to(gain.dtype)[:, None], torch.zeros_like(gain)
+    gain_slope, offset_slope = (zero, zero) if call.style_slope is None else call.style_slope.to(gain.dtype).chunk(2, 1)
+    if moments is None or not call.options.instance_norm:
+        return gain_slope, offset_slope
+    (variance, of_slopes, of_sums), means = moments
+    norm = inverse_root((variance, of_sums - variance - (1 - step) * of_slopes), step, call.options.epsilon)
+    scale = times((gain, gain_slope), norm, step)
+    return scale[1], offset_slope - times((means[0], means[1]), scale, step)[1]
+
+
+def measure(raws: Sequence[Tensor]) -> Moments:
+    maps = [raw.to(wide_dtype(raw.dtype)) for raw in raws]
+    if len(maps) == 2:
+        maps.append(maps[0] + maps[1])
+    measured = [_moments(y) for y in maps]
+    return torch.stack([variance for variance, _ in measured]), torch.stack([mean for _, mean in measured])
+
+
+def merge(variances: Tensor, means: Tensor, shares: Tensor | float) -> Moments:
+    """The moments of a whole, from those of its parts along the first axis."""
+    mean = (means * shares).sum(0)
+    return ((variances + (means - mean).square()) * shares).sum(0), mean
+
+
+def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
+    batch, channels, height, width = y.shape
+    if batch == 0:
+        return y.sum((2, 3)), y.sum((2, 3))
+    if y.device.type != "cpu" or y.requires_grad or torch.compiler.is_compiling() or height * width < 1024:
+        return torch.var_mean(y, (2, 3), correction=0)
+    # On a CPU, batch norm's statistics are ten times faster than var_mean. It sums naively, so it is given
+    # one column of pixels at a time, and the columns are merged here.
+    columns = y.permute(0, 2, 3, 1).reshape(batch, height, width * channels)
+    stats = torch.stack([torch.stack(torch.batch_norm_update_stats(sample, None, None, 0.0)) for sample in columns])
+    means, variances = stats.view(batch, 2, width, channels).permute(1, 2, 0, 3)
+    return merge(variances, means, 1 / width)
