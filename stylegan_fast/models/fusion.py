@@ -1,6 +1,6 @@
 """A run of layers as a chain of ops, each AdaIN deferred to the op after it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -54,12 +54,20 @@ class Run(NamedTuple):
 
     def compute(self, inputs: "Inputs", arithmetic: Arithmetic, budget: int | None) -> list[Part]:
         """The images, or with no toRGB the real activation."""
-        styles: list[Tensor | None] = [inputs.style] * len(self.steps)
-        if self.steps[0].style_weight is not None:
-            weights = [step.style_weight for step in self.steps if step.style_weight is not None]
-            biases = [step.style_bias for step in self.steps if step.style_bias is not None]
-            styles = list(grouped_linear(inputs.ws, weights, biases))
-        return _advance(self, 0, _entry(self.steps[0], inputs, arithmetic), styles, inputs.noise, arithmetic, budget)
+        styles = self.styles(inputs.ws) or [inputs.style] * len(self.steps)
+        state = State(entry(self.steps[0], inputs, arithmetic), styles, [None] * len(styles), inputs.noise)
+        return advance(self.steps, state, arithmetic, budget, self._end)
+
+    def styles(self, ws: Tensor, *, biased: bool = True) -> list[Tensor | None]:
+        """Empty if the run computes none."""
+        weights = [step.style_weight for step in self.steps if step.style_weight is not None]
+        biases = [step.style_bias for step in self.steps if step.style_bias is not None]
+        return list(grouped_linear(ws, weights, biases if biased else None)) if weights else []
+
+    def _end(self, x: Deferred) -> Part:
+        if self.rgb_weight is None or self.rgb_bias is None:
+            return x.activation(), x.risk()
+        return to_rgb(x, self.rgb_weight, self.rgb_bias, uint8=self.uint8)
 
 
 class Inputs(NamedTuple):
@@ -69,6 +77,7 @@ class Inputs(NamedTuple):
     ws: Tensor  # [N, steps, w_dim]
     noise: Noise
     style: Tensor | None = None  # for a run of one layer that computed its own
+    ws_difference: Tensor | None = None  # for a paired run
 
     @property
     def lead(self) -> Tensor:
@@ -79,22 +88,39 @@ class Inputs(NamedTuple):
         return self.noise.stored
 
     def rows(self, index: slice | Tensor) -> "Inputs":
-        x, style = (None if t is None else t[index] for t in (self.x, self.style))
-        return Inputs(x, self.ws[index], self.noise.rows(index), style)
+        x, style, difference = _rows([self.x, self.style, self.ws_difference], index)
+        return Inputs(x, self.ws[index], self.noise.rows(index), style, difference)
 
     def tensors(self) -> list[Tensor | None]:
-        return [self.x, self.ws, self.style, self.noise.seeds, *self.noise.maps]
+        return [self.x, self.ws, self.style, self.ws_difference, self.noise.seeds, *self.noise.maps]
 
     def with_tensors(self, tensors: Sequence[Tensor | None]) -> "Inputs":
-        x, ws, style, seeds, *maps = tensors
+        x, ws, style, difference, seeds, *maps = tensors
         assert ws is not None
-        return Inputs(x, ws, Noise(self.noise.stored, seeds, tuple(maps)), style)
+        return Inputs(x, ws, Noise(self.noise.stored, seeds, tuple(maps)), style, difference)
+
+
+class State(NamedTuple):
+    """Some samples on their way through a run. The lists have an entry for each step."""
+
+    x: Deferred
+    styles: list[Tensor | None]
+    style_slopes: list[Tensor | None]
+    noise: Noise
+
+    def rows(self, index: slice) -> "State":
+        styles, slopes = _rows(self.styles, index), _rows(self.style_slopes, index)
+        return State(self.x.rows(index), styles, slopes, self.noise.rows(index))
 
 
 register_tuples(Step, Run, Inputs, Noise)
 
 
-def _entry(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> Deferred:
+def _rows(tensors: Sequence[Tensor | None], index: slice | Tensor) -> list[Tensor | None]:
+    return [None if tensor is None else tensor[index] for tensor in tensors]
+
+
+def entry(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> Deferred:
     ws = inputs.ws
     if step.const is not None:
         return Deferred(step.const.effective(ws.dtype).reshape(1, -1, 4, 4).expand(ws.shape[0], -1, -1, -1))
@@ -109,32 +135,26 @@ def _entry(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> Deferred:
     return Deferred(inputs.x, risks=mean.square().sum(1, keepdim=True) / variance.sum(1, keepdim=True))
 
 
-def _advance(
-    run: Run,
-    start: int,
-    x: Deferred,
-    styles: list[Tensor | None],
-    noise: Noise,
+def advance(
+    steps: Sequence[Step],
+    state: State,
     arithmetic: Arithmetic,
     budget: int | None,
+    end: Callable[[Deferred], Part],
+    start: int = 0,
 ) -> list[Part]:
-    batch = x.raw.shape[0]
-    for at in range(start, len(run.steps)):
-        step = run.steps[at]
-        most = batch if budget is None else max(1, budget // (step.channels * step.resolution**2))
-        if budget is not None and batch > most:
-            parts = []
-            for first in range(0, batch, most):
-                rows = slice(first, first + most)
-                some_styles = [None if style is None else style[rows] for style in styles]
-                parts += _advance(run, at, x.rows(rows), some_styles, noise.rows(rows), arithmetic, budget)
-            return parts
+    """Runs the steps from `start` on, and then `end` on each part that the batch was divided into."""
+    batch = state.x.raw.shape[0]
+    for at in range(start, len(steps)):
+        step = steps[at]
+        if budget is not None and batch > (most := max(1, budget // (step.channels * step.resolution**2))):
+            groups = [state.rows(slice(first, first + most)) for first in range(0, batch, most)]
+            return [part for group in groups for part in advance(steps, group, arithmetic, budget, end, at)]
         dtype, split = SPLIT if arithmetic == HALF and step.sensitive else arithmetic
-        terms = step.weight, step.bias, styles[at], _noise_map(step, noise), step.noise_strength
-        x = synthesis_layer(x, *terms, step.options, dtype=dtype, split=split)
-    if run.rgb_weight is None or run.rgb_bias is None:
-        return [(x.activation(), x.risk())]
-    return [to_rgb(x, run.rgb_weight, run.rgb_bias, uint8=run.uint8)]
+        terms = step.weight, step.bias, state.styles[at], _noise_map(step, state.noise), step.noise_strength
+        x = synthesis_layer(state.x, *terms, step.options, dtype=dtype, split=split, style_slope=state.style_slopes[at])
+        state = state._replace(x=x)
+    return [end(state.x)]
 
 
 def _noise_map(step: Step, noise: Noise) -> Tensor | None:

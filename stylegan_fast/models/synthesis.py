@@ -60,15 +60,10 @@ class SynthesisNetwork(nn.Module):
             lod: the level of detail, if not the model's own. Images keep their full size.
             uint8: return bytes [N, H, W, C] instead, and raise `NonFiniteImageError` rather than hide a NaN.
         """
-        like = next(self.parameters())
-        ws = as_input("ws", ws, (None, self.num_ws, self.w_dim), like).expand(-1, self.config.num_layers, -1)
-        if noise is None:
-            source = choose_noise(noise_mode, ws.shape[0], ws.device, noise_seeds)
-        else:
-            source = self._given_noise(noise, ws.shape[0], like)
+        inputs = self.inputs(ws, noise_mode, noise_seeds, noise)
         lod = self.config.lod if lod is None else lod
         self.config.check_lod(lod)
-        images = self.draw(Chain(self.executor, Inputs(None, ws, source), force_fp32), lod, uint8 and lod == 0)
+        images = self.draw(Chain(self.executor, inputs, force_fp32), lod, uint8 and lod == 0)
         if lod >= 1:
             images = F.interpolate(images, scale_factor=2 ** math.floor(lod))
         if uint8 and images.dtype != torch.uint8:
