@@ -83,6 +83,20 @@ class SynthesisNetwork(nn.Module):
         images = chain.images(finest.torgb, uint8)
         return images if fading is None else images.lerp(fading, lod % 1)
 
+    def inputs(
+        self,
+        ws: Tensor,
+        noise_mode: str,
+        noise_seeds: Tensor | Sequence[int] | None,
+        noise: Sequence[Tensor | None] | None,
+    ) -> Inputs:
+        """The checked arguments of a call, with a w for every layer."""
+        like = next(self.parameters())
+        ws = as_input("ws", ws, (None, self.num_ws, self.w_dim), like).expand(-1, self.config.num_layers, -1)
+        if noise is None:
+            return Inputs(None, ws, choose_noise(noise_mode, ws.shape[0], ws.device, noise_seeds))
+        return Inputs(None, ws, self._given_noise(noise, ws.shape[0], like))
+
     def _given_noise(self, maps: Sequence[Tensor | None], batch: int, like: Tensor) -> Noise:
         if len(maps) != self.config.num_layers:
             raise InputError(f"noise has {len(maps)} entries; this model has {self.config.num_layers} layers")
