@@ -29,7 +29,7 @@ class Engine:
     def __init__(self, model: nn.Module, read: Callable[[nn.Module], Blueprint], precision: str) -> None:
         self.model, self.read = model, read
         blueprint = self._blueprint()
-        self.config, self.shapes = blueprint.config, _shapes(blueprint)
+        self.config, self.forms = blueprint.config, _forms(blueprint)
         self.generator = share_generator(blueprint)
         self.generator.precision = precision
         self.generator.mapping.num_ws = 1  # the projects repeat w themselves
@@ -112,7 +112,7 @@ class Engine:
             blueprint = self._blueprint()
         except InputError:
             return False
-        if blueprint.config != self.config or _shapes(blueprint) != self.shapes:
+        if blueprint.config != self.config or _forms(blueprint) != self.forms:
             return False
         share_weights(self.generator, blueprint.weights)
         self._prepare()
@@ -135,5 +135,5 @@ def normalized(z: Tensor) -> Tensor:
     return F.rms_norm(z, z.shape[1:], eps=1e-8)
 
 
-def _shapes(blueprint: Blueprint) -> dict[str, torch.Size]:
-    return {name: weight.stored.shape for name, weight in blueprint.weights.items()}
+def _forms(blueprint: Blueprint) -> dict[str, tuple[object, ...]]:
+    return {name: (weight.stored.shape, *weight[1:]) for name, weight in blueprint.weights.items()}
