@@ -74,13 +74,15 @@ class Discriminator(nn.Module):
         self.config.check_lod(lod)
         if self.b4.mbstd is not None:
             self.b4.mbstd.group_size(x.shape[0])  # refuses a batch before the work, not after it
-        if lod >= 1:
-            x = F.avg_pool2d(x, 2 ** math.floor(lod))
-        blocks = self.blocks[math.floor(lod) :]
+        dropped = math.floor(lod)
+        fade = lod - dropped  # torch.compile gets `lod % 1` wrong once it makes `lod` symbolic
+        if dropped:
+            x = F.avg_pool2d(x, 2**dropped)
+        blocks = self.blocks[dropped:]
         modules = [_entrance(blocks[0]), *blocks[:-1]]
-        if lod % 1:
+        if fade:
             coarse = _entrance(blocks[1])(F.avg_pool2d(x, 2), force_fp32=force_fp32)
-            x, modules = run_fused(modules[:2], x, force_fp32).lerp(coarse, lod % 1), modules[2:]
+            x, modules = run_fused(modules[:2], x, force_fp32).lerp(coarse, fade), modules[2:]
         return self.b4(run_fused(modules, x, force_fp32))
 
     def _accept(self, images: Tensor) -> Tensor:
