@@ -21,6 +21,7 @@ from stylegan_fast import Discriminator, DiscriminatorConfig, Generator, Generat
 from stylegan_fast.models.descent import Descent, Maps
 from stylegan_fast.models.fusion import Inputs, Run
 from stylegan_fast.models.noise import choose_noise
+from stylegan_fast.models.paired import PairedRun
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic
 
 
@@ -56,11 +57,13 @@ def compile_instead_of_launching(capability):
     ops.backends._problem = lambda backend, device: None
 
 
-def generator(batch, arithmetic, uint8=False, **config):
+def generator(batch, arithmetic, uint8=False, paired=False, **config):
     synthesis = Generator(GeneratorConfig(**config)).synthesis
     torgb, steps = synthesis.blocks[-1].torgb, tuple(layer.step(layer.affine) for layer in synthesis.layers)
     inputs = Inputs(None, torch.empty(batch, len(steps), 512), choose_noise("random", batch, "meta"))
-    Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8).compute(inputs, arithmetic, None)
+    run = Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8)
+    plan = PairedRun(run, (0, 512, 0, 512)) if paired else run
+    plan.compute(inputs._replace(ws_difference=inputs.ws), arithmetic, None)
 
 
 def discriminator(batch, arithmetic, **config):
@@ -70,8 +73,10 @@ def discriminator(batch, arithmetic, **config):
     D.b4(Descent(tuple(layer.stage() for layer in layers)).compute(Maps(images), arithmetic, None)[0][0])
 
 
-def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed=False, **options):
+def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed=False, paired=False, **options):
     x = ops.Deferred(torch.empty(batch, inputs, size, size, dtype=dtype), torch.empty(batch, 2, inputs), normed)
+    if paired:
+        x = x._replace(secant=ops.Secant(torch.empty(batch), x.raw, x.affine))
     options, vector = ops.LayerOptions(**options), torch.empty(outputs)
     noise = ops.seeded_noise(torch.empty(batch, dtype=torch.int64), 0, *[size * (1 + options.upsample)] * 2)
     style = torch.empty(batch, 2 * outputs)
@@ -88,6 +93,9 @@ def one_of_each():
     layer(2, 1, 7, 20, normed=True, upsample=True, blur=False, instance_norm=False)
     layer(2, 128, 128, 64, torch.float32)
     ops.to_rgb(layer(2, 32, 16, 512, upsample=True), torch.empty(3, 16, 1, 1), torch.empty(3), uint8=True)
+    layer(32, 256, 256, 64, paired=True)
+    layer(1, 512, 512, 8, paired=True, normed=True, instance_norm=False, guard=False)
+    ops.to_rgb(layer(2, 32, 16, 512, paired=True, upsample=True), torch.empty(3, 16, 1, 1), torch.empty(3))
     x = ops.from_rgb(torch.empty(2, 3, 1024, 1024), torch.empty(16, 3, 1, 1), torch.empty(16), dtype=torch.float16)
     ops.downsample_layer(x, torch.empty(32, 16, 3, 3), torch.empty(32))
     ops.downsample_layer(torch.empty(2, 21, 8, 8), torch.empty(50, 21, 3, 3), blur=False)
@@ -103,6 +111,8 @@ if __name__ == "__main__":
             generator(32, HALF)
             generator(1, HALF, uint8=True)
             generator(4, SPLIT)
+            generator(16, HALF, paired=True)
+            generator(2, Arithmetic(torch.float32), paired=True)
             generator(4, Arithmetic(torch.float32))
             progressive = {"styles": False, "noise": False, "blur": False, "const_input": False}
             generator(8, HALF, pixel_norm=True, instance_norm=False, **progressive)

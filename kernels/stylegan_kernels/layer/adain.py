@@ -1,8 +1,8 @@
 """Instance statistics in Triton, from tiles to the deferred AdaIN.
 
 Kernels hand over moments as [N, tiles, 3, K]: each tile's count, mean, and sum of squared deviations from that
-mean. Sums of raw squares would cancel in a channel whose mean is far above its deviation. With a secant there are
-three such sets for each sample, as reference_adain.py explains.
+mean. Sums of raw squares would cancel in a channel whose mean is far above its deviation. With a secant, each
+sample's tiles are followed by their slopes.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _FLOOR_SQUARED = tl.constexpr(UNDERFLOW_FLOOR**2)
 
 def empty_moments(call: LayerCall, tiles: int) -> Tensor | None:
     batch, channels = call.output_shape[:2]
-    return empty(call.x.raw, batch * (2 * call.points - 1), tiles, 3, channels) if call.needs_moments else None
+    return empty(call.x.raw, batch * call.points, tiles, 3, channels) if call.needs_moments else None
 
 
 def defer_adain(ys: Sequence[Tensor], moments: Tensor | None, call: LayerCall) -> Deferred:
@@ -64,21 +64,66 @@ def store_moments(
     channels: tl.tensor,
 ) -> None:
     """Merges the rows of `means` and `squares` that are `inside`. Each stands for `count` values."""
-    rows = tl.sum(inside.to(tl.float32))
-    mean = tl.sum(tl.where(inside[:, None], means, 0.0), 0) / rows
-    change = means - mean[None, :]
-    spread = tl.sum(tl.where(inside[:, None], squares + count * change * change, 0.0), 0)
-    moments += tile * 3 * channels + channel
-    tl.store(moments, rows * count, channel < channels)
-    tl.store(moments + channels, mean, channel < channels)
-    tl.store(moments + 2 * channels, spread, channel < channels)
+    mean, change = _centre(means, inside)
+    _store_merged(
+        moments + tile * 3 * channels, mean, squares + count * change * change, count, inside, channel, channels
+    )
+
+
+@triton.jit
+def store_moment_slopes(
+    moments: tl.tensor,
+    tile: tl.tensor,
+    means: tl.tensor,
+    mean_slopes: tl.tensor,
+    square_slopes: tl.tensor,
+    step: tl.tensor,
+    count: tl.tensor,
+    inside: tl.tensor,
+    channel: tl.tensor,
+    channels: tl.tensor,
+) -> None:
+    """The slope of what `store_moments` stores."""
+    _, change = _centre(means, inside)
+    mean_slope, change_slope = _centre(mean_slopes, inside)
+    spreads = square_slopes + count * times_slope(change, change_slope, change, change_slope, step)
+    _store_merged(moments + tile * 3 * channels, mean_slope, spreads, count, inside, channel, channels)
+
+
+@triton.jit
+def _centre(rows: tl.tensor, inside: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    mean = tl.sum(tl.where(inside[:, None], rows, 0.0), 0) / tl.sum(inside.to(tl.float32))
+    return mean, rows - mean[None, :]
+
+
+@triton.jit
+def _store_merged(
+    moments: tl.tensor,
+    mean: tl.tensor,
+    spreads: tl.tensor,
+    count: tl.tensor,
+    inside: tl.tensor,
+    channel: tl.tensor,
+    channels: tl.tensor,
+) -> None:
+    real = channel < channels
+    tl.store(moments + channel, tl.sum(inside.to(tl.float32)) * count, real)
+    tl.store(moments + channels + channel, mean, real)
+    tl.store(moments + 2 * channels + channel, tl.sum(tl.where(inside[:, None], spreads, 0.0), 0), real)
 
 
 @triton.jit
 def _merge_tiles(
-    moments: tl.tensor, real: tl.tensor, tiles: tl.tensor, pixels: tl.tensor, channels: tl.tensor, BLOCK: tl.constexpr
+    moments: tl.tensor,
+    step: tl.tensor,  # if not None, `moments` are slopes: those of the tiles before them, whose mean is `value_mean`
+    value_mean: tl.tensor,
+    real: tl.tensor,
+    tiles: tl.tensor,
+    pixels: tl.tensor,
+    channels: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The whole map's mean and variance."""
+    """The whole map's mean and variance, or their slopes."""
     total = tl.zeros((BLOCK, real.shape[0]), tl.float32)
     for first in range(0, tiles, BLOCK):
         tile = (first + tl.arange(0, BLOCK))[:, None]
@@ -90,7 +135,11 @@ def _merge_tiles(
         tile = (first + tl.arange(0, BLOCK))[:, None]
         at, mask = moments[None, :] + tile * 3 * channels, (tile < tiles) & real[None, :]
         change = tl.load(at + channels, mask, 0.0) - mean[None, :]
-        total += tl.load(at + 2 * channels, mask, 0.0) + tl.load(at, mask, 0.0) * change * change
+        spread = change * change
+        if step is not None:
+            value_change = tl.load(at + channels - tiles * 3 * channels, mask, 0.0) - value_mean[None, :]
+            spread = times_slope(value_change, change, value_change, change, step)
+        total += tl.load(at + 2 * channels, mask, 0.0) + tl.load(at, mask, 0.0) * spread
     return mean, tl.sum(total, 0) / pixels
 
 
@@ -145,8 +194,8 @@ def adain_kernel(
     channel = block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
     real, at, set_size = channel < channels, sample * 2 * channels + channel, tiles * 3 * channels
     if moments is not None:
-        moments += sample * (1 if steps is None else 3) * set_size + channel
-        mean, variance = _merge_tiles(moments, real, tiles, pixels, channels, BLOCK_TILES)
+        moments += sample * (1 if steps is None else 2) * set_size + channel
+        mean, variance = _merge_tiles(moments, None, None, real, tiles, pixels, channels, BLOCK_TILES)
     gain, offset = _load_style(style, sample * style_stride, channel, channels, style_base, 1.0)
     scale, shift = gain, offset
     if INSTANCE_NORM:
@@ -159,9 +208,9 @@ def adain_kernel(
         scale_slope, shift_slope = _load_style(style_slope, sample * style_slope_stride, channel, channels, 0.0, 0.0)
         if INSTANCE_NORM:
             step = tl.load(steps + sample)
-            mean_slope, of_slopes = _merge_tiles(moments + set_size, real, tiles, pixels, channels, BLOCK_TILES)
-            _, of_sums = _merge_tiles(moments + 2 * set_size, real, tiles, pixels, channels, BLOCK_TILES)
-            norm, norm_slope = inverse_root(variance, of_sums - variance - (1 - step) * of_slopes, step, epsilon)
+            slopes = moments + set_size
+            mean_slope, variance_slope = _merge_tiles(slopes, step, mean, real, tiles, pixels, channels, BLOCK_TILES)
+            norm, norm_slope = inverse_root(variance, variance_slope, step, epsilon)
             scale_slope = times_slope(gain, scale_slope, norm, norm_slope, step)
             shift_slope -= times_slope(mean, mean_slope, scale, scale_slope, step)
         tl.store(affine_slope + at, scale_slope, real)

@@ -7,9 +7,9 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred_triton import steps_of, with_slope
-from stylegan_kernels.layer.adain import empty_moments, store_moments
+from stylegan_kernels.layer.adain import empty_moments, store_moment_slopes, store_moments
 from stylegan_kernels.layer.options import LayerCall
-from stylegan_kernels.secant_triton import leaky_relu_slope
+from stylegan_kernels.secant_triton import leaky_relu_slope, times_slope
 
 _STRIP_VALUES = 1024  # in one row of a program's strip
 
@@ -127,7 +127,7 @@ def _start_filter(
 @triton.jit
 def _next_row(
     products: tl.tensor,
-    state: tuple[tl.tensor, tl.tensor, tl.tensor],
+    state: tl.tuple,
     row: tl.tensor,
     height: tl.tensor,
     pitch: tl.tensor,
@@ -153,14 +153,6 @@ def _next_row(
     else:
         values = tl.load(products + row * pitch, mask, 0.0).to(tl.float32)
     return values, (last, last_box, last_pair)
-
-
-@triton.jit
-def _welford(state: tuple[tl.tensor, tl.tensor], values: tl.tensor, count: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Running means and squared deviations, after `count` values."""
-    change = values - state[0]
-    mean = state[0] + change * (1.0 / count)
-    return mean, state[1] + change * (values - mean)
 
 
 @triton.jit(do_not_specialize=["noise_stride", "height", "width", "strip_rows"])
@@ -204,8 +196,8 @@ def finish_kernel(
     if BIAS_BEFORE_BLUR:
         biases *= _blur_cover(column, width)[:, None]
 
-    zero = tl.zeros(mask.shape, tl.float32)
-    of_values, of_slopes, of_sums = (zero, zero), (zero, zero), (zero, zero)
+    mean = tl.zeros(mask.shape, tl.float32)
+    squares, mean_slope, square_slopes = mean, mean, mean
     state = _start_filter(products + source, top, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
     if steps is not None:
         step = tl.load(steps + sample)
@@ -226,13 +218,18 @@ def finish_kernel(
                 leaky_relu_slope(x, slope, step, leak), y_slope + start, pixel, inside, channel, channels
             )
         x = store_tile(leaky_relu(x, leak), y + start, pixel, inside, channel, channels)
-        of_values = _welford(of_values, x, row - top + 1)
+        share, change = 1.0 / (row - top + 1), x - mean  # Welford's update
+        mean += change * share
+        squares += change * change * (1 - share)
         if steps is not None:
-            of_slopes, of_sums = _welford(of_slopes, slope, row - top + 1), _welford(of_sums, x + slope, row - top + 1)
+            change_slope = slope - mean_slope
+            mean_slope += change_slope * share
+            square_slopes += times_slope(change, change_slope, change, change_slope, step) * (1 - share)
     if moments is not None:
         tiles = tl.num_programs(0) // channel_blocks
-        first = sample * (1 if steps is None else 3) * tiles + tile
-        store_moments(moments, first, of_values[0], of_values[1], rows, inside, channel, channels)
+        at = sample * (1 if steps is None else 2) * tiles + tile
+        store_moments(moments, at, mean, squares, rows, inside, channel, channels)
         if steps is not None:
-            store_moments(moments, first + tiles, of_slopes[0], of_slopes[1], rows, inside, channel, channels)
-            store_moments(moments, first + 2 * tiles, of_sums[0], of_sums[1], rows, inside, channel, channels)
+            store_moment_slopes(
+                moments, at + tiles, mean, mean_slope, square_slopes, step, rows, inside, channel, channels
+            )

@@ -30,7 +30,7 @@ def run(call: LayerCall) -> Deferred:
     if _runs_plainly_on_cpu(call) and height > 2 * band_rows:
         return defer_adain(*_in_bands(call, band_rows), call)
     raws = _band(call, 0, height)
-    return defer_adain(raws, measure(raws) if call.needs_moments else None, call)
+    return defer_adain(raws, measure(raws, call) if call.needs_moments else None, call)
 
 
 def _runs_plainly_on_cpu(call: LayerCall) -> bool:
@@ -49,9 +49,9 @@ def _in_bands(call: LayerCall, band_rows: int) -> tuple[list[Tensor], Moments | 
         for raw, band in zip(raws, bands, strict=True):
             raw[:, :, top : top + band_rows] = band
         if call.needs_moments:
-            variance, mean = measure(bands)
+            variance, mean = measure(bands, call)
             parts.append(torch.stack([variance, mean, torch.full_like(mean, bands[0].shape[2] / height)]))
-    return raws, merge(*torch.stack(parts, 1)) if parts else None
+    return raws, merge(*torch.stack(parts, 1), call=call) if parts else None
 
 
 def _band(call: LayerCall, top: int, bottom: int) -> list[Tensor]:

@@ -1,7 +1,6 @@
 """Instance statistics, the deferred AdaIN and the float16 risk, in PyTorch.
 
-With a secant, moments are taken of three maps: the values x, the slopes d, and x + d. Their variances give the
-covariance of x and d, so the slope of a variance needs no further kind of sum.
+With a secant, the moments have slopes too. That of the variance is the covariance of d and 2x + h d.
 """
 
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant import Pair, inverse_root, times
 
-Moments = tuple[Tensor, Tensor]  # biased variances and means, each [maps, N, C]
+Moments = tuple[Tensor, Tensor]  # biased variances and means, each [points, N, C]
 
 
 def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall) -> Deferred:
@@ -47,24 +46,36 @@ def _affine_slope(gain: Tensor, moments: Moments | None, call: LayerCall) -> Pai
     gain_slope, offset_slope = (zero, zero) if call.style_slope is None else call.style_slope.to(gain.dtype).chunk(2, 1)
     if moments is None or not call.options.instance_norm:
         return gain_slope, offset_slope
-    (variance, of_slopes, of_sums), means = moments
-    norm = inverse_root((variance, of_sums - variance - (1 - step) * of_slopes), step, call.options.epsilon)
+    variances, means = moments
+    norm = inverse_root((variances[0], variances[1]), step, call.options.epsilon)
     scale = times((gain, gain_slope), norm, step)
     return scale[1], offset_slope - times((means[0], means[1]), scale, step)[1]
 
 
-def measure(raws: Sequence[Tensor]) -> Moments:
-    maps = [raw.to(wide_dtype(raw.dtype)) for raw in raws]
-    if len(maps) == 2:
-        maps.append(maps[0] + maps[1])
-    measured = [_moments(y) for y in maps]
-    return torch.stack([variance for variance, _ in measured]), torch.stack([mean for _, mean in measured])
+def measure(raws: Sequence[Tensor], call: LayerCall) -> Moments:
+    x = raws[0].to(wide_dtype(call.dtype))
+    variance, mean = _moments(x)
+    if call.x.secant is None:
+        return variance[None], mean[None]
+    slope_mean = _map_mean(raws[1].to(x.dtype))
+    slope, half_step = raws[1] - slope_mean[..., None, None], call.x.secant.step.to(x.dtype)[:, None, None, None] / 2
+    variance_slope = 2 * _map_mean((x - mean[..., None, None]).addcmul_(slope, half_step) * slope)
+    return torch.stack([variance, variance_slope]), torch.stack([mean, slope_mean])
 
 
-def merge(variances: Tensor, means: Tensor, shares: Tensor | float) -> Moments:
+def merge(variances: Tensor, means: Tensor, shares: Tensor, call: LayerCall) -> Moments:
     """The moments of a whole, from those of its parts along the first axis."""
     mean = (means * shares).sum(0)
-    return ((variances + (means - mean).square()) * shares).sum(0), mean
+    changes = means - mean
+    spreads = changes.square()
+    if call.x.secant is not None:
+        pair = changes[:, 0], changes[:, 1]
+        spreads = torch.stack(times(pair, pair, call.x.secant.step.to(mean.dtype)[:, None]), 1)
+    return ((variances + spreads) * shares).sum(0), mean
+
+
+def _map_mean(y: Tensor) -> Tensor:
+    return y.mean(2).mean(2)  # on a CPU, several times faster than both axes at once
 
 
 def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,4 +89,5 @@ def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     columns = y.permute(0, 2, 3, 1).reshape(batch, height, width * channels)
     stats = torch.stack([torch.stack(torch.batch_norm_update_stats(sample, None, None, 0.0)) for sample in columns])
     means, variances = stats.view(batch, 2, width, channels).permute(1, 2, 0, 3)
-    return merge(variances, means, 1 / width)
+    mean = means.mean(0)
+    return (variances + (means - mean).square()).mean(0), mean

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, steps_of, with_slope
-from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moments
+from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moment_slopes, store_moments
 from stylegan_kernels.layer.epilogue import epilogue_of, finish, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.operands import packed_weight, real_activation
 from stylegan_kernels.layer.options import LayerCall
@@ -189,15 +189,15 @@ def conv_kernel(
             strengths = load_vector(strength, strength_gain, output, outputs)
             total += tl.load(noise + group * noise_stride + position, live, 0.0)[:, None] * strengths
         if steps is not None:
-            slope = leaky_relu_slope(total, slope, tl.load(steps + group), leak)
+            step = tl.load(steps + group)
+            slope = leaky_relu_slope(total, slope, step, leak)
         total = leaky_relu(total, leak)
     total = store_tile(total, y + start, pixel, live, output, outputs)
     if steps is not None:
         slope = store_tile(slope, y_slope + start, pixel, live, output, outputs)
     if moments is not None:
         tiles = tl.num_programs(0) // output_blocks
-        at = group * (1 if steps is None else 3) * tiles + tile
+        at = group * (1 if steps is None else 2) * tiles + tile
         store_moments(moments, at, total, 0.0, 1, live, output, outputs)
         if steps is not None:
-            store_moments(moments, at + tiles, slope, 0.0, 1, live, output, outputs)
-            store_moments(moments, at + 2 * tiles, total + slope, 0.0, 1, live, output, outputs)
+            store_moment_slopes(moments, at + tiles, total, slope, 0.0, step, 1, live, output, outputs)
