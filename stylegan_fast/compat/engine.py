@@ -88,7 +88,7 @@ class Engine:
             return torch.cat(grouped_linear(inputs[0], weights, biases), 1).to(self.like.dtype)
 
         with self.generator.mapping.graphs.call(joined, [ws], weights + biases, "styles") as styles:
-            return torch.split_with_sizes_copy(styles, self.style_sizes[:layers], 1)  # type: ignore[func-returns-value]
+            return torch.ops.aten.split_with_sizes_copy.default(styles, self.style_sizes[:layers], 1)
 
     def layers_at(self, lod: float) -> int:
         return self.config.num_layers - 2 * math.floor(lod)

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.discriminators import read_discriminator
@@ -53,7 +53,8 @@ def read_snapshot(file: Source | BinaryIO) -> Snapshot:
                 discriminator = read_discriminator(checkpoint).build()
             except AbsentError:
                 discriminator = None
-    return Snapshot(plain, discriminator, averaged, {name: b.defaults | b.arguments for name, b in builds.items()})
+    arguments = {name: {**b.defaults, **b.arguments, "func_name": b.function} for name, b in builds.items()}
+    return Snapshot(plain, discriminator, averaged, arguments)
 
 
 @contextlib.contextmanager
@@ -70,5 +71,5 @@ def _on_disk(file: Source | BinaryIO) -> Iterator[Source]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, Path(str(getattr(file, "name", "stream"))).name)
             with path.open("wb") as kept:
-                shutil.copyfileobj(file, kept)  # type: ignore[misc]
+                shutil.copyfileobj(cast(BinaryIO, file), kept)
             yield path

@@ -60,10 +60,10 @@ def with_children(module: nn.Module, children: Mapping[str, nn.Module]) -> nn.Mo
     return other
 
 
-def _blank_twin(kind: type[Twin], original: type[nn.Module]) -> Twin:
+def _blank_twin(kind: type, original: type) -> Twin:
     return object.__new__(_twin_class(kind, original))
 
 
 @functools.cache
-def _twin_class(kind: type[Twin], original: type[nn.Module]) -> type[Twin]:
+def _twin_class(kind: type, original: type) -> type[Twin]:
     return type(f"Fast{original.__name__}", (kind, original), {"__module__": __name__})

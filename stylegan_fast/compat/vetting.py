@@ -51,7 +51,8 @@ def trial_copy(module: nn.Module) -> nn.Module:
         values = tensor.detach().to("cpu", torch.float32)
         if values.ndim == 0:
             return torch.zeros(())
-        return values + 0.2 * torch.randn_like(values) if values.min() == values.max() else values
+        neutral = not values.any() or (values == 1).all()
+        return values + 0.2 * torch.randn_like(values) if neutral else values
 
     copy = with_children(
         module, {name: trial_copy(child) for name, child in module._modules.items() if child is not None}

@@ -13,7 +13,7 @@ from stylegan_fast.models.blueprint import Blueprint, share_generator
 from stylegan_kernels import Weight
 from tests.checkpoints.support import state_dict
 
-BUFFERS = ("noise", "kernel", "w_avg", "lod", "truncation", "weight_flip")
+BUFFERS = ("noise", "kernel", "w_avg", "lod", "truncation")
 
 
 class Holder(nn.Module):
@@ -35,7 +35,7 @@ def filled(model, tensors):
             if child not in module._modules:
                 module.add_module(child, NoiseHolder() if child.endswith("noise") else Holder())
             module = module._modules[child]
-        if last in BUFFERS:
+        if last in BUFFERS or tensor.shape[1:] == (1, 3, 3):
             module.register_buffer(last, tensor)
         else:
             module.register_parameter(last, nn.Parameter(tensor))

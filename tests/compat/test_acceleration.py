@@ -233,7 +233,8 @@ def test_an_alteration_is_refused_before_and_noticed_after(cause):
     ALTERATIONS[cause](model.synthesis)
     with pytest.raises(sf.InputError, match=f"cannot accelerate .*Genforce: .*{cause}"):
         sf.accelerate(model)
-    assert not pytest.warns(UserWarning, fast.synthesis._is_fused)
+    with pytest.warns(UserWarning, match="runs its own code"):
+        assert not fast.synthesis._is_fused()
 
 
 class Brighter(standins.InterfaceProgressive):

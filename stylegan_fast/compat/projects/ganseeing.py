@@ -15,8 +15,8 @@ class ProgressiveGenerator(TakesZ):
     def forward(self, x: Tensor) -> Tensor:
         if not self._is_fused():
             return super().forward(x)
-        engine = self._engine
-        output: Any = self._modules["output_{0}x{0}".format(engine.config.img_resolution)]
+        engine, size = self._engine, self._engine.config.img_resolution
+        output: Any = self._modules[f"output_{size}x{size}"]
         return output.clamp(engine.images(engine.ws_of_latent(x.flatten(1)), Noise()))
 
 

@@ -46,7 +46,7 @@ class Synthesis(Twin):
         else:
             ws = style[0][:, None].expand(-1, 2 * len(sources), -1)
         maps = tuple([noise[layer // 2] for layer in range(2 * step + 2)])
-        lod = blocks - 1 - step
+        lod = float(blocks - 1 - step)
         if step and 0 <= alpha < 1:
             lod += 1 - float(alpha)
         images = self._engine.images(ws, Noise(maps=maps), lod, full_size=False)

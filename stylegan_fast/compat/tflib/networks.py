@@ -63,7 +63,7 @@ class GeneratorNetwork(Network):
         synthesis.static_kwargs["randomize_noise"] = self.static_kwargs["randomize_noise"]
         self.vars["lod"] = synthesis.vars["lod"]
         config = generator.config
-        if config.styles or config.mapping_widths or "dlatent_avg_beta" in (built_with or {}):
+        if config.styles or config.mapping_widths or config.blur or (built_with or {}).get("func_name") == "G_style":
             self.components.update(mapping=mapping, synthesis=synthesis)
             self.vars["dlatent_avg"] = Variable("dlatent_avg", generator.mapping, "w_avg", (generator.w_dim,))
             self.vars |= {f"G_synthesis/{name}": variable for name, variable in synthesis.vars.items()}

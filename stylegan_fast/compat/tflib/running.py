@@ -111,7 +111,8 @@ class Network:
         self._options(new_static_kwargs)
         clone = copy.deepcopy(self)
         clone.name = name or self.name
-        for network in (clone, *clone.components.values()):
+        networks: list[Network] = [clone, *clone.components.values()]
+        for network in networks:
             network.static_kwargs.update(new_static_kwargs)
         return clone
 
@@ -140,7 +141,7 @@ class Network:
         count, device = self._count(inputs), next(self.module.parameters(), torch.empty(0)).device
         tensors = []
         for given, shape in zip(inputs, self.input_shapes, strict=True):
-            values = np.zeros([count, *shape[1:]]) if given is None else given  # type: ignore[arg-type]
+            values = np.zeros([count if size is None else size for size in shape]) if given is None else given
             tensors.append(values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float32)))
         return [tensor.to(device) for tensor in tensors]
 

@@ -22,7 +22,7 @@ def convert_images_to_uint8(
 
 
 def convert_images_from_uint8(images: Tensor, drange: Sequence[float] = (-1, 1), nhwc_to_nchw: bool = False) -> Tensor:
-    """The original's arithmetic, which shifts before it scales: with the default `drange`, 0..255 becomes about 0..2."""
+    """The original's arithmetic, which shifts before it scales: by default, 0..255 becomes about 0..2."""
     low, high = drange
     values = (images.float() - low) * ((high - low) / 255)
     return values.permute(0, 3, 1, 2) if nhwc_to_nchw else values
