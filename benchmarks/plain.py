@@ -20,7 +20,8 @@ def folded(module: DeclaredModule, name: str) -> Tensor:
 
 
 def plain_linear(dense: Dense) -> nn.Linear:
-    linear = nn.Linear(*reversed(dense.declared("weight").view.shape), device="meta")
+    outputs, inputs = dense.declared("weight").view.shape
+    linear = nn.Linear(inputs, outputs, device="meta")
     linear.weight, linear.bias = (nn.Parameter(folded(dense, name), False) for name in ("weight", "bias"))
     return linear
 
