@@ -78,8 +78,9 @@ class Deferred(NamedTuple):
             )
         return Deferred(self.raw[index], affine, self.pixel_norm, risks, secant)
 
-    def window(self, rows: slice, columns: slice = slice(None)) -> "Deferred":
+    def window(self, rows: slice, columns: slice | None = None) -> "Deferred":
         """Some pixels of each sample."""
+        columns = slice(None) if columns is None else columns  # torch 2.11 cannot compile a slice as a default
         secant = None if self.secant is None else self.secant._replace(raw=self.secant.raw[:, :, rows, columns])
         return self._replace(raw=self.raw[:, :, rows, columns], secant=secant)
 

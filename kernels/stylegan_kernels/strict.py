@@ -2,11 +2,14 @@
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 
 def conv2d(
     x: Tensor, kernel: Tensor, *, stride: int = 1, padding: int = 0, groups: int = 1, transposed: bool = False
 ) -> Tensor:
+    if isinstance(x, FakeTensor):  # only the shape is wanted, and in torch 2.11 the call below takes no symbolic one
+        return torch.convolution(x, kernel, None, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups)
     cudnn = torch.backends.cudnn
     # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be
     # free to use atomics, so determinism is asked for too.
