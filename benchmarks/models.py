@@ -17,3 +17,8 @@ MODELS = {
     "Small StyleGAN 64 px": {"widths": (128, 128, 128, 64, 32)},
     "Grey StyleGAN 128 px, odd widths": {"widths": (200, 150, 100, 75, 50, 21), "img_channels": 1},
 }
+# As `DiscriminatorConfig` fields.
+DISCRIMINATORS = {
+    **{name: MODELS[name] for name in ("StyleGAN 256 px", "StyleGAN 1024 px", "Grey StyleGAN 128 px, odd widths")},
+    "Progressive GAN 256 px, unfused": {"widths": paper_widths(256), "blur": False, "pool_last": True},
+}

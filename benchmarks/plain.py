@@ -143,15 +143,20 @@ class PlainConv(nn.Module):
         return F.avg_pool2d(x, 2) if self.pool_last else x
 
 
+def conv_layers(discriminator: Discriminator) -> list[ConvLayer]:
+    """Those that run at the full level of detail, in order."""
+    layers = [module for module in discriminator.modules() if isinstance(module, ConvLayer)]
+    return [layers[0], *(layer for layer in layers if layer.kind != FROM_RGB)]
+
+
 class PlainDiscriminator(nn.Module):
     """The logits of a discriminator with one minibatch deviation map, at its full level of detail."""
 
     def __init__(self, discriminator: Discriminator) -> None:
         super().__init__()
         last, self.group = discriminator.b4, discriminator.config.mbstd_group
-        layers = [module for module in discriminator.modules() if isinstance(module, ConvLayer)]
-        first, *body, conv = [layers[0], *(layer for layer in layers if layer.kind != FROM_RGB)]
-        self.body = nn.Sequential(*map(PlainConv, (first, *body)))
+        *body, conv = conv_layers(discriminator)
+        self.body = nn.Sequential(*map(PlainConv, body))
         self.head = nn.Sequential(
             PlainConv(conv), nn.Flatten(), plain_linear(last.fc), nn.LeakyReLU(last.fc.slope), plain_linear(last.out)
         )

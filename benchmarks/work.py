@@ -1,11 +1,15 @@
 """The arithmetic and the memory traffic that each op cannot avoid: every input read once, every output written once."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
+from benchmarks.plain import conv_layers
 from stylegan_fast.models.config import GeneratorConfig
+from stylegan_fast.models.descent import FROM_RGB, POOL_LAST, Stage
+from stylegan_fast.models.discriminator import Discriminator
 
 WEIGHT_BYTES = 4  # parameters, styles and noise maps are float32
 
@@ -50,3 +54,22 @@ def generator_work(config: GeneratorConfig, batch: int, dtype: torch.dtype) -> l
     for index in range(1, len(widths)):
         work.append(layer_work(batch, widths[index - 1], widths[index], 4 << index // 2, index % 2 == 0, dtype))
     return [*work, rgb_work(batch, widths[-1], config.img_channels, config.img_resolution, False, dtype)]
+
+
+def stage_work(stage: Stage, batch: int, dtype: torch.dtype) -> Work:
+    """Downsampling before the leaky ReLU leaves nine products for each output; after it, thirty-six."""
+    weights, inputs = stage.weight.stored.numel(), stage.weight.view.shape[1] * stage.resolution**2
+    pixels = (stage.resolution if stage.kind == POOL_LAST else stage.output_shape[1]) ** 2
+    operands = torch.float32 if stage.kind == FROM_RGB else dtype
+    activations = inputs * operands.itemsize + math.prod(stage.output_shape) * dtype.itemsize
+    return Work(2 * weights * pixels * batch, batch * activations + weights * WEIGHT_BYTES, operands)
+
+
+def discriminator_work(discriminator: Discriminator, batch: int, dtype: torch.dtype) -> list[Work]:
+    config, (*body, conv) = discriminator.config, conv_layers(discriminator)
+    return [
+        *(stage_work(layer.stage(), batch, dtype) for layer in body),
+        stage_work(conv.stage(), batch, torch.float32),
+        linear_work(batch, 16 * config.widths[0], [config.dense_width]),
+        linear_work(batch, config.dense_width, [config.outputs]),
+    ]

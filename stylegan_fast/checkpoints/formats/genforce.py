@@ -122,6 +122,8 @@ def read_discriminator(
         if name == "fromrgb":
             return _affine(state, f"input{block}", 4, scaling)
         home = f"layer{2 * block + {'conv1': 1, 'fc': 1, 'out': 2}.get(name, 0)}"
+        if stylegan and name == "conv1":
+            state.take(f"{home}.blur.kernel", 4)
         return _affine(
             state, home, 2 if name in ("fc", "out") else 4, scaling._replace(gain=1) if name == "out" else scaling
         )
