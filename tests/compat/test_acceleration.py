@@ -12,9 +12,10 @@ from torch import nn
 
 import stylegan_fast as sf
 from stylegan_fast.compat.engine import Engine
+from stylegan_kernels import use_backend
 from tests.checkpoints.support import expected
 from tests.compat import standins
-from tests.support import relative_error, tiny_generator
+from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
 
 pytestmark = pytest.mark.filterwarnings("error:stylegan-fast")  # a model that runs its own code would pass any test
 
@@ -279,6 +280,20 @@ def test_accelerating_changes_nothing_else():
     assert torch.equal(torch.get_rng_state(), states[0])
     assert random.getstate() == states[1]
     assert sf.accelerate(ours := tiny_generator()) is ours
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("genforce", {"lod": 4}), ("genforce-pggan", {"lod": 2}), ("rosinality", {"step": 1})]
+)
+def test_the_triton_kernels_read_the_projects_layouts(name, options):
+    make, z_dim, _ = MODELS[name]
+    model, z = make().to(KERNEL_DEVICE), torch.randn(1, z_dim, device=KERNEL_DEVICE)
+    fast = sf.accelerate(model, precision="float16")
+    with torch.no_grad(), torch.device(KERNEL_DEVICE):
+        with use_backend("reference"):
+            truth = results(model, z, **options)["image"]
+        with use_backend("triton"):
+            assert relative_error(results(fast, z, **options)["image"], truth) < 3e-3
 
 
 @pytest.mark.gpu
