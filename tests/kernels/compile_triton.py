@@ -54,6 +54,7 @@ def compile_instead_of_launching(capability):
             print(json.dumps(describe(kernel)), flush=True)
 
     triton.JITFunction.run = warm_up
+    torch.cuda.get_device_capability = lambda device: divmod(capability, 10)
     ops.backends._problem = lambda backend, device: None
 
 

@@ -5,6 +5,7 @@ t[2j] = w0 x[j - 1] + w2 x[j] and t[2j + 1] = w1 x[j], so its four phases take n
 pixel, where the plain form takes thirty-six. The box sum joins the blur in the finishing pass.
 """
 
+import functools
 from typing import NamedTuple
 
 import torch
@@ -36,14 +37,23 @@ class Tile(NamedTuple):
     stages: int
 
 
-def choose_tile(positions: int, inputs: int, outputs: int, dtype: torch.dtype, thin: bool) -> Tile:
+@functools.cache
+def _large_tile_warps(device: torch.device) -> int:
+    """Hopper multiplies straight from shared memory. Other GPUs hold operands in registers, and four warps spill."""
+    return 4 if device.type != "cpu" and torch.cuda.get_device_capability(device)[0] == 9 else 8
+
+
+def choose_tile(
+    positions: int, inputs: int, outputs: int, dtype: torch.dtype, thin: bool, device: torch.device
+) -> Tile:
     """`positions` counts the whole batch. Every tile fits the 99 KB of shared memory of compute capability 8.6."""
     all_inputs, all_outputs = (max(16, triton.next_power_of_2(size)) for size in (inputs, outputs))
     if dtype == torch.float32:
         return Tile(64, min(all_outputs, 64), 16, 4, 3)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
-    for tile in (Tile(128, 128, 64, 4, 3), Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
+    large = Tile(128, 128, 64, _large_tile_warps(device) if all_outputs >= 128 else 4, 3)
+    for tile in (large, Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
         if triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs) >= ENOUGH_PROGRAMS:
             return tile
@@ -83,7 +93,7 @@ def convolve(
     positions, phases, inputs = (rows + upsample) * (columns + upsample), 4 if upsample else 1, xs[0].shape[3]
     own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
     raw = thin and not strided
-    tile = choose_tile(call.points * batch * positions * phases, inputs, outputs, operand, thin)
+    tile = choose_tile(call.points * batch * positions * phases, inputs, outputs, operand, thin, ys[0].device)
     block_positions = tile.positions // call.points  # a position has a sum for its value and one for its slope
     groups, group_positions = (batch, positions) if own_tiles else (1, batch * positions)
     tiles = triton.cdiv(group_positions, block_positions)
