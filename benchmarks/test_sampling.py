@@ -16,9 +16,9 @@ from benchmarks.cases import Case, Route
 from benchmarks.meters import DEVICE, GPU
 from benchmarks.plain import PlainGenerator, plain_uint8
 from stylegan_fast import load_generator
+from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.models.config import paper_widths
 from stylegan_fast.sampling import write_samples
-from stylegan_fast.sampling.stream import choose_batch_size
 from tests.support import random_generator, relative_error
 
 SIZE = 1024 if GPU else 256

@@ -31,7 +31,7 @@ def interpolate(
 ) -> None:
     """Draw interpolate.png, .gif or .mp4: the way from each seed to the next."""
     from stylegan_fast import figures, load_generator
-    from stylegan_fast.sampling.progress import progress_bar
+    from stylegan_fast.progress import progress_bar
 
     if (suffix := format.lower().replace("strip", "png")) not in ("png", "gif", "mp4"):
         raise InputError(f"format is {format!r}; choose strip, gif or mp4")

@@ -36,8 +36,8 @@ def sample(
     """Write images for seeds or stored latents. Run it again to resume, or under torchrun to share the work."""
     from stylegan_fast import load_generator
     from stylegan_fast.latents import Seeds
+    from stylegan_fast.progress import progress_bar
     from stylegan_fast.sampling import torchrun_ranks, write_samples
-    from stylegan_fast.sampling.progress import progress_bar
 
     parsed = None if seeds is None else Seeds(seeds)  # a typing mistake should not wait for a download
     with torchrun_ranks() as ranks:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.figures.sheet import require_few
 from stylegan_fast.latents import Seeds, SeedsLike, seeds_to_z
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.sampling.encoding import check_channels
-from stylegan_fast.sampling.stream import Look, choose_batch_size
+from stylegan_fast.sampling.stream import Look
 
 
 def few_seeds(seeds: SeedsLike, least: int = 1) -> list[int]:

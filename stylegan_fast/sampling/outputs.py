@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from stylegan_fast.batching import require_positive
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import atomic_path
 from stylegan_fast.sampling.encoding import check_channels, write_jpeg, write_png
 from stylegan_fast.sampling.sources import Source
-from stylegan_fast.sampling.stream import require_positive
 
 FORMATS = ("png", "jpg", "grid", "npy", "tar", "tar-jpg")
 MAX_PICTURE_PIXELS = 2**26  # Pillow takes a picture not much larger for a decompression bomb

@@ -1,26 +1,21 @@
 """Streaming batches of images. The next batch's latents and the last one's copy to the host overlap synthesis."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stylegan_fast.batching import choose_batch_size, in_batches, one_ahead
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.latents import SeedsLike, one_hot_labels
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.models.noise import NOISE_MODES
 from stylegan_fast.sampling.sources import SeededLatents, Source, choose_source
-
-# (values in a batch's largest activation, images): on a GPU, batches of 32 at 1024 px and 128 at 256 px.
-_GPU_BATCH_LIMITS, _CPU_BATCH_LIMITS = (2**29, 1024), (2**23, 64)
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,32 +93,12 @@ def sample(
     return (batch.images for batch in (batches if on_device else to_host(batches, G.device)))
 
 
-def choose_batch_size(G: Generator, wanted: int | None = None) -> int:
-    if wanted is not None:
-        return require_positive("the batch size", wanted)
-    values, images = _CPU_BATCH_LIMITS if G.device.type == "cpu" else _GPU_BATCH_LIMITS
-    largest = max(width * (4 << level) ** 2 for level, width in enumerate(G.config.widths))
-    return max(1, min(images, values // largest))
-
-
-def require_positive(name: str, value: int) -> int:
-    if value < 1:
-        raise InputError(f"{name} is {value}; expected a whole number from 1 up")
-    return value
-
-
-def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while some := list(itertools.islice(remaining, size)):
-        yield some
-
-
 def render(G: Generator, requests: Iterable[tuple[Source, np.ndarray]], look: Look) -> Iterator[Batch]:
     """A batch on the model's device for each (source, positions)."""
     with ThreadPoolExecutor(1, "latents") as helper:
         # The caller's thread waits on the device in each call, so another one draws the next latents meanwhile.
         prepared = ((source, at, helper.submit(source.latents, at)) for source, at in requests)
-        for source, positions, latents in _one_ahead(prepared):
+        for source, positions, latents in one_ahead(prepared):
             numbers = source.numbers(positions)
             ws = look.ws(G, latents.result(), source.space)
             try:
@@ -151,16 +126,6 @@ def to_host(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
         batch.images.record_stream(stream)
         return Batch(batch.positions, host), stream.record_event()
 
-    for batch, copied in _one_ahead(map(start_copy, batches)):
+    for batch, copied in one_ahead(map(start_copy, batches)):
         copied.synchronize()
         yield batch
-
-
-def _one_ahead(items: Iterable[T]) -> Iterator[T]:
-    """Yields each item only once the next has been made."""
-    held: list[T] = []
-    for item in items:
-        held.append(item)
-        if len(held) > 1:
-            yield held.pop(0)
-    yield from held

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stylegan_fast.batching import choose_batch_size, in_batches, require_positive
 from stylegan_fast.errors import InputError
 from stylegan_fast.latents import SeedsLike
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.progress import Progress
+from stylegan_fast.ranks import Ranks
 from stylegan_fast.sampling.manifest import claim, fingerprint, manifest_path, read_settings
 from stylegan_fast.sampling.outputs import Output, choose_output
-from stylegan_fast.sampling.ranks import Ranks
 from stylegan_fast.sampling.sources import choose_source
-from stylegan_fast.sampling.stream import Batch, Look, choose_batch_size, in_batches, render, require_positive, to_host
+from stylegan_fast.sampling.stream import Batch, Look, render, to_host
 
 _BACKLOG = 3  # pieces that may wait for each worker; this bounds memory when the encoders are the slower side
-
-Progress = Callable[[int, int], None]
 
 
 class Report(NamedTuple):

@@ -8,9 +8,8 @@ import pytest
 from PIL import Image
 
 import stylegan_fast as sf
-from stylegan_fast import figures
+from stylegan_fast import figures, progress
 from stylegan_fast.cli import main
-from stylegan_fast.sampling import progress
 from tests.sampling.images import assert_same_images, read_image, read_images, sampled
 from tests.support import tiny_generator
 

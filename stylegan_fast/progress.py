@@ -6,18 +6,21 @@ import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn
+from rich.progress import Progress as Bar
 
 LOG_INTERVAL = 5.0  # seconds
 
+Progress = Callable[[int, int], None]  # takes (done, total)
+
 
 @contextlib.contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of (done, total). A terminal gets a bar, and a log gets a line every few seconds."""
+def progress_bar(description: str) -> Iterator[Progress]:
+    """A terminal gets a bar, and a log gets a line every few seconds."""
     console = Console(stderr=True)
     if console.is_interactive:
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        columns = (*Bar.get_default_columns(), MofNCompleteColumn())
+        with Bar(*columns, console=console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(description, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
         return

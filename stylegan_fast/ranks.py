@@ -1,4 +1,4 @@
-"""Sharing a job among the processes that `torchrun` starts. They exchange only counts, over gloo on any device."""
+"""Sharing a job among the processes that `torchrun` starts. They exchange only numbers, over gloo on any device."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 _JOIN_TIMEOUT = timedelta(minutes=5)
 # After a resume one rank may have hours more to do. A dead one is noticed at once, by its closed connection.
@@ -23,14 +24,16 @@ class Ranks(NamedTuple):
 
     def total(self, count: int = 0) -> int:
         """Waits for every rank, and returns the sum of their counts."""
-        if self.size == 1:
-            return count
-        counts = torch.tensor([count], device="cpu")
-        try:
-            dist.all_reduce(counts, group=self.group)
-        except RuntimeError as error:
-            raise ConnectionError(f"rank {self.rank} lost another rank; run the command again to resume") from error
-        return int(counts)
+        return int(self.add_up(torch.tensor([count], device="cpu")))
+
+    def add_up(self, values: Tensor) -> Tensor:
+        """Waits for every rank, and replaces `values`, which are on the CPU, with the sum of theirs."""
+        if self.size > 1:
+            try:
+                dist.all_reduce(values, group=self.group)
+            except RuntimeError as error:
+                raise ConnectionError(f"rank {self.rank} lost another rank; run the command again") from error
+        return values
 
 
 @contextlib.contextmanager

@@ -1,0 +1,43 @@
+"""Dividing a long job into batches."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from stylegan_fast.errors import InputError
+from stylegan_fast.models.generator import Generator
+
+# (values in a batch's largest activation, images): on a GPU, batches of 32 at 1024 px and 128 at 256 px.
+_GPU_BATCH_LIMITS, _CPU_BATCH_LIMITS = (2**29, 1024), (2**23, 64)
+
+T = TypeVar("T")
+
+
+def choose_batch_size(G: Generator, wanted: int | None = None) -> int:
+    if wanted is not None:
+        return require_positive("the batch size", wanted)
+    values, images = _CPU_BATCH_LIMITS if G.device.type == "cpu" else _GPU_BATCH_LIMITS
+    largest = max(width * (4 << level) ** 2 for level, width in enumerate(G.config.widths))
+    return max(1, min(images, values // largest))
+
+
+def require_positive(name: str, value: int) -> int:
+    if value < 1:
+        raise InputError(f"{name} is {value}; expected a whole number from 1 up")
+    return value
+
+
+def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while some := list(itertools.islice(remaining, size)):
+        yield some
+
+
+def one_ahead(items: Iterable[T]) -> Iterator[T]:
+    """Yields each item only once the next has been made."""
+    held: list[T] = []
+    for item in items:
+        held.append(item)
+        if len(held) > 1:
+            yield held.pop(0)
+    yield from held
