@@ -13,6 +13,7 @@ _HOMES = {
     "DiscriminatorConfig": "models.config",
     "Generator": "models.generator",
     "GeneratorConfig": "models.config",
+    "LPIPS": "perception.lpips",
     "accelerate": "compat.acceleration",
     "load_discriminator": "checkpoints",
     "load_generator": "checkpoints",
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
     from stylegan_fast.models.discriminator import Discriminator
     from stylegan_fast.models.generator import Generator
+    from stylegan_fast.perception.lpips import LPIPS
     from stylegan_fast.sampling import sample
 
 __all__ = [
+    "LPIPS",
     "CheckpointError",
     "Discriminator",
     "DiscriminatorConfig",

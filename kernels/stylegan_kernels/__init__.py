@@ -2,6 +2,8 @@
 
 from stylegan_kernels.backends import BackendError, backend_problems, best_backend, use_backend
 from stylegan_kernels.deferred import RISK_LIMIT, Deferred, Secant
+from stylegan_kernels.distance.op import feature_distance
+from stylegan_kernels.distance_gradient.op import feature_gradient
 from stylegan_kernels.down.op import downsample_layer
 from stylegan_kernels.from_rgb.op import from_rgb
 from stylegan_kernels.layer.op import synthesis_layer
@@ -22,6 +24,8 @@ __all__ = [
     "backend_problems",
     "best_backend",
     "downsample_layer",
+    "feature_distance",
+    "feature_gradient",
     "from_rgb",
     "grouped_linear",
     "seeded_noise",
