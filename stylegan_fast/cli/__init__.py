@@ -10,6 +10,7 @@ from stylegan_fast.cli.convert import convert
 from stylegan_fast.cli.doctor import doctor
 from stylegan_fast.cli.info import info
 from stylegan_fast.cli.interpolate import interpolate
+from stylegan_fast.cli.metrics import metrics
 from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
 from stylegan_fast.cli.sample import sample
@@ -17,7 +18,7 @@ from stylegan_fast.cli.truncate import truncate
 from stylegan_fast.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (sample, mix, truncate, noise, interpolate, convert, info, doctor):
+for command in (sample, mix, truncate, noise, interpolate, metrics, convert, info, doctor):
     app.command()(command)
 
 

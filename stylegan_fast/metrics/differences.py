@@ -106,7 +106,8 @@ class Subtracted:
         self.generator, self.space, self.epsilon = generator, space, epsilon
         self.device, self.dtype = generator.device, generator.dtype
         self.z_dim, self.c_dim = generator.z_dim, generator.c_dim
-        self.shape = self._try_one_pair()
+        image = self._try_one_pair()
+        self.shape, self.device, self.dtype = tuple(image.shape), image.device, image.dtype
 
     def batch_size(self, wanted: int | None) -> int:
         G = self.generator.G
@@ -127,8 +128,8 @@ class Subtracted:
         # A generator that replays a CUDA graph hands out the same memory again.
         return self.generator.images(w, pairs.c, pairs.noise_seeds).clone()
 
-    def _try_one_pair(self) -> tuple[int, ...]:
-        """An image's shape. Refuses a generator whose steps are drowned, which would score many times too high."""
+    def _try_one_pair(self) -> Tensor:
+        """One image. Refuses a generator whose steps are drowned, which would score many times too high."""
         (pair,) = seeded_pairs(0, range(1), self.z_dim, self.c_dim)
         with torch.no_grad(), self.conditions():
             w, change = self.latents(pair)
@@ -138,7 +139,7 @@ class Subtracted:
                 f"a step of {self.epsilon:g} changes this generator's images no more than its own rounding or "
                 "randomness does; make it compute in float32 and draw its noise from PyTorch's default generator"
             )
-        return tuple(first.shape[1:])
+        return first[0]
 
 
 def _walk(

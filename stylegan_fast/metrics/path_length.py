@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -20,10 +21,10 @@ from stylegan_fast.metrics.metric import Job, Result
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
 from stylegan_fast.models.noise import choose_noise
-from stylegan_fast.perception.lpips import LPIPS
+from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
+from stylegan_fast.perception.vgg_weights import VGG_VARIABLE, fingerprint
 
 VGG_SIZE = 256  # larger images are averaged down towards this
-MIN_SIZE = 16  # VGG halves its maps four times
 MAX_SAMPLES = 10**8
 EPSILONS = (1e-8, 1.0)  # below this, float64 cannot tell t + epsilon from t well enough
 
@@ -197,7 +198,10 @@ class _Ruler:
             raise InputError(
                 f"the generator's images are {height} x {width} px{cropped}, but VGG needs at least {MIN_SIZE}{remedy}"
             )
-        self.lpips = _default_lpips(source.device, source.dtype, source.precision) if lpips is None else lpips
+        if lpips is None:
+            lpips = _default_lpips(os.environ.get(VGG_VARIABLE), source.device, source.dtype, source.precision)
+        self.lpips = lpips
+        telling = torch.cat([*lpips.biases, *lpips.channel_weights])  # enough to tell one VGG from another
         self.settings = {
             "image_size": [height, width],
             "vgg_size": seen,
@@ -205,7 +209,7 @@ class _Ruler:
             "estimator": source.estimator,
             "precision": "float64" if source.dtype == torch.float64 else source.precision,
             "device": source.device.type,
-            "lpips": "default" if lpips is None else "given",
+            "lpips": fingerprint([telling.detach().float().cpu()])[:12],
         }
 
     @torch.no_grad()
@@ -234,7 +238,8 @@ class _Ruler:
 
 
 @functools.lru_cache(maxsize=2)
-def _default_lpips(device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
+def _default_lpips(named_file: str | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
+    """`named_file` is only part of the key: `LPIPS` reads that variable itself."""
     with torch.inference_mode(False):
         return LPIPS(precision=precision).to(device, dtype)
 
