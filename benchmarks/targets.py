@@ -25,6 +25,8 @@ TARGETS = [
     Target("cuda", "Generators", "Progressive GAN 1024 px, batch 32", ("eager",), 5),
     Target("cuda", "Discriminators", "StyleGAN 1024 px, batch 32", ("eager",), 4),
     Target("cuda", "Discriminators", "StyleGAN 1024 px, batch 32", ("compiled",), 1.3),
+    Target("cuda", "Path length", "StyleGAN 1024 px, `ppl_wend`", ("eager",), 15),
+    Target("cuda", "Path length", "StyleGAN 1024 px, `ppl_wend`", ("compiled",), 8),
     Target("cuda", _GPU_SAMPLE, "To .npy", ("model", "disk"), 0.7),
     Target("cuda", _GPU_SAMPLE, "To .png", ("eager",), 10),
     Target("cuda", _GPU_SAMPLE, "To .jpg", ("eager",), 10),
@@ -32,5 +34,6 @@ TARGETS = [
     Target("cpu", "Generators", "StyleGAN 256 px, batch 4", ("eager",), 1.5),
     Target("cpu", "Generators", "Progressive GAN 1024 px, batch 1", ("eager",), 1),
     Target("cpu", "Discriminators", "StyleGAN 1024 px, batch 1", ("eager",), 1),
+    Target("cpu", "Path length", "StyleGAN 1024 px, `ppl_wend`", ("eager",), 1.5),
     Target("cpu", _CPU_SAMPLE, "To .npy", ("model", "disk"), 0.7),
 ]

@@ -15,16 +15,20 @@ _HOMES = {
     "GeneratorConfig": "models.config",
     "LPIPS": "perception.lpips",
     "accelerate": "compat.acceleration",
+    "evaluate": "metrics",
     "load_discriminator": "checkpoints",
     "load_generator": "checkpoints",
     "sample": "sampling",
     "save_discriminator": "checkpoints",
     "save_generator": "checkpoints",
 }
+_PACKAGES = ("figures", "metrics")
 
 if TYPE_CHECKING:
+    from stylegan_fast import figures, metrics
     from stylegan_fast.checkpoints import load_discriminator, load_generator, save_discriminator, save_generator
     from stylegan_fast.compat.acceleration import accelerate
+    from stylegan_fast.metrics import evaluate
     from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
     from stylegan_fast.models.discriminator import Discriminator
     from stylegan_fast.models.generator import Generator
@@ -41,8 +45,11 @@ __all__ = [
     "InputError",
     "NonFiniteImageError",
     "accelerate",
+    "evaluate",
+    "figures",
     "load_discriminator",
     "load_generator",
+    "metrics",
     "sample",
     "save_discriminator",
     "save_generator",
@@ -50,6 +57,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
