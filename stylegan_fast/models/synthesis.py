@@ -65,7 +65,7 @@ class SynthesisNetwork(nn.Module):
         self.config.check_lod(lod)
         images = self.draw(Chain(self.executor, inputs, force_fp32), lod, uint8 and lod == 0)
         if lod >= 1:
-            images = F.interpolate(images, scale_factor=2 ** math.floor(lod))
+            images = F.interpolate(images, self.img_resolution)
         if uint8 and images.dtype != torch.uint8:
             return require_finite(to_uint8(images), images.flatten(1).abs().amax(1))
         return images
@@ -75,13 +75,13 @@ class SynthesisNetwork(nn.Module):
         *coarser, finest = self.blocks[: len(self.block_resolutions) - math.floor(lod)]
         chain.add_blocks(coarser)
         fading = None
-        if lod % 1:
+        if fade := lod - math.floor(lod):  # torch.compile gets `lod % 1` wrong once it makes `lod` symbolic
             assert coarser[-1].torgb is not None
             fading = F.interpolate(coarser[-1].torgb(chain.activation()), scale_factor=2)
         chain.add_blocks([finest])
         assert finest.torgb is not None
         images = chain.images(finest.torgb, uint8)
-        return images if fading is None else images.lerp(fading, lod % 1)
+        return images if fading is None else images.lerp(fading, fade)
 
     def inputs(
         self,

@@ -114,7 +114,7 @@ def test_a_bare_wrapped_state_dict_loads(path, case):
 def test_rosinality_without_an_activation_after_from_rgb(path):
     content = whole("rosinality")
     tensors = {n.replace(".0.conv.", ".conv.") if "rgb" in n else n: t for n, t in content["discriminator"].items()}
-    config = load_d(saved(content | {"discriminator": tensors}, path)).config
+    config = load_d(saved(content | {"discriminator": tensors}, path), resolution=128).config
     assert config == dataclasses.replace(load_d(golden_file("rosinality")).config, activate_rgb=False)
 
 

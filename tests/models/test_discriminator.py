@@ -12,7 +12,7 @@ import stylegan_fast as sf
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_kernels import use_backend
 from tests.models.test_graphs import HostRecorder
-from tests.support import KERNEL_DEVICE, random_discriminator, relative_error
+from tests.support import KERNEL_DEVICE, random_discriminator, relative_error, tiny_generator
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*float16 could not hold", "ignore::RuntimeWarning")
 DOWNSAMPLINGS = [{}, {"blur": False}, {"blur": False, "pool_last": True}]
@@ -194,6 +194,18 @@ def test_compiles_whole_with_its_guard(options):
     images, c = images_for(D, 8), torch.ones(8, 3, device=KERNEL_DEVICE)
     images[1] *= 1e6
     torch.testing.assert_close(fast(images, c), D(images, c), rtol=1e-4, atol=1e-4)
+
+
+def test_compiled_models_follow_a_changing_lod():
+    torch.compiler.reset()
+    G, D, z = tiny_generator().to(KERNEL_DEVICE), tiny(), torch.randn(2, 8, device=KERNEL_DEVICE)
+
+    def score(lod):
+        return D(G(z, noise_mode="const", lod=lod), lod=lod)
+
+    fast = torch.compile(score, fullgraph=True, backend="aot_eager")
+    for lod in (0.5, 1.75):  # the second call makes it symbolic
+        torch.testing.assert_close(fast(lod), score(lod), rtol=0, atol=5e-3 if z.is_cuda else 1e-4)
 
 
 def test_gradients_when_compiled():
