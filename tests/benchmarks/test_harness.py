@@ -23,7 +23,8 @@ def test_case(measure, route):
 """
 
 
-def test_only_routes_that_pass_their_check_are_recorded(tmp_path):
+def test_only_routes_that_pass_their_check_are_recorded(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would turn itself off
     (tmp_path / "test_cases.py").write_text(CASES)
     output = tmp_path / "results.json"
     options = ["-c", ROOT / "pyproject.toml", "-p", "benchmarks.conftest", f"--benchmark-json={output}"]
