@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(B::kThreads, 512 / B::kThreads) conv_layer(con
   Products products[B::kPatchRows];
 #pragma unroll 1
   for (int slice = 0; slice < B::kInputs / 16; ++slice) {
-#pragma unroll
+#pragma unroll 1  // unrolled, it keeps more weights in flight than there are registers
     for (int dx = 0; dx < 3; ++dx) {
       uint4 weights[3];
 #pragma unroll
