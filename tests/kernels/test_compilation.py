@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -17,12 +18,26 @@ SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 SINE_STACK = 32  # bytes that libdevice's sine keeps for huge arguments, which the noise never has
 
 
+def compiler(capability, **variables):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)} | variables
+    command = [sys.executable, "-m", "tests.kernels.compile_triton", str(capability)]
+    return subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def test_a_start_that_is_killed_while_compiling_does_not_block_the_next(tmp_path):
+    for wanted in (1, 3):
+        with compiler(86, TRITON_CACHE_DIR=str(tmp_path)) as process:
+            lines = [process.stdout.readline() for _ in range(wanted)]
+            time.sleep(0.1)  # into the next kernel
+            process.kill()
+        assert all(json.loads(line)["registers"] for line in lines)
+
+
 @CAPABILITIES
 def test_triton_kernels(capability):
-    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", "tests.kernels.compile_triton", str(capability)]
-    lines = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()
-    kernels = [json.loads(line) for line in lines]
+    with compiler(capability) as process:
+        kernels = [json.loads(line) for line in process.stdout]
+    assert process.returncode == 0
     source = "".join(path.read_text() for path in (ROOT / "kernels").rglob("*.py"))
     assert {kernel["name"] for kernel in kernels} == set(re.findall(r"def (\w+_kernel)\(", source))
     for kernel in kernels:
