@@ -12,6 +12,7 @@ from torch import nn
 
 import stylegan_fast as sf
 from stylegan_fast.metrics.strict import strict_float32
+from tests.compat.test_acceleration import MODELS
 from tests.metrics.support import exact_distance, our_lengths, random_paths, true_lengths, worst_error
 from tests.metrics.textbook import textbook_lengths
 from tests.support import ROOT, tiny_generator
@@ -86,7 +87,16 @@ def test_mapping_and_synthesis(wrap, c_dim, lpips):
     assert 0.01 < worst_error(fresh.values, stored.values) < 10
     assert (fresh.settings["estimator"], fresh.settings["precision"]) == ("textbook", "float32")
     assert torch.equal(G.mapping.w_avg, mean)
-    assert G.training
+    assert G.mapping.training
+
+
+@pytest.mark.filterwarnings("error:stylegan-fast")
+@pytest.mark.parametrize("project", MODELS)
+def test_accelerated_models_score_as_their_originals(project, lpips):
+    model = MODELS[project][0]()
+    fast = sf.accelerate(model, "float16")
+    theirs, ours = (sf.evaluate(G, "ppl2_wend", samples=2, lpips=lpips) for G in (model, fast))
+    assert worst_error(ours.values, theirs.values) < TOLERANCE
 
 
 @pytest.mark.parametrize("space", "wz")

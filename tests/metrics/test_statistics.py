@@ -34,7 +34,9 @@ def test_any_share_sees_the_same_pairs(first, count):
 
 
 def test_pairs_are_independent_and_distributed_as_the_protocols_say():
-    start, end, t, c, noise_seeds = map(torch.cat, zip(drawn(range(4 * BLOCK)), drawn(range(4 * BLOCK), 1), strict=True))
+    start, end, t, c, noise_seeds = map(
+        torch.cat, zip(drawn(range(4 * BLOCK)), drawn(range(4 * BLOCK), 1), strict=True)
+    )
     columns = torch.cat([start, end, (t[:, None] - 0.5) * 12**0.5], 1)
     assert columns.mean(0).abs().max() < 0.05
     assert (columns.T.cov() - torch.eye(9)).abs().max() < 0.06

@@ -29,22 +29,28 @@ with torchrun_ranks() as ranks:
 """
 
 
-@pytest.fixture(scope="module")
-def job(tmp_path_factory):
-    """The folder, and each rank's (output, errors, exit status)."""
-    folder = tmp_path_factory.mktemp("ranks")
+def run_two_ranks(code, *arguments):
+    """Each rank's (output, errors, exit status)."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
     env |= {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")]), "OMP_NUM_THREADS": "1"}
     env |= {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    ranks = [subprocess.Popen([sys.executable, "-c", RANK, folder], env=env | {"RANK": rank}, **pipes) for rank in "01"]
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", code, *arguments], env=env | {"RANK": rank}, **pipes) for rank in "01"
+    ]
     try:
-        return folder, [(*rank.communicate(timeout=120), rank.returncode) for rank in ranks]
+        return [(*rank.communicate(timeout=120), rank.returncode) for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    return folder, run_two_ranks(RANK, folder)
 
 
 @pytest.mark.parametrize("format", FORMATS)
