@@ -85,13 +85,22 @@ class Comparison(NamedTuple):
     def result_shape(self) -> tuple[int]:
         return (sum(self.distance_sizes) + len(self.gradients) * 3 * self.height * self.width,)
 
+    @property
+    def largest_activation(self) -> int:
+        """Values of one image."""
+        return len(self.stages[0].channel_weights) * self.height * self.width
+
+    def flattened(self, maps: Sequence[Tensor]) -> Tensor:
+        """Each stage's distances [N, H, W], as the result holds them."""
+        return torch.cat([m.flatten(1) if self.spatial else m.mean((1, 2))[:, None] for m in maps], 1)
+
     def weights(self) -> list[Weight]:
         layers = [tensor for stage in self.stages for layer in stage.convolutions for tensor in layer]
         return [Weight(t) for t in (*layers, *[stage.channel_weights for stage in self.stages], self.shift, self.scale)]
 
     def compute(self, inputs: ImagePairs, arithmetic: Arithmetic, budget: int | None) -> list[Part]:
         # Only float16's range can fail, and split products would share it: they run as plain float32.
-        batch, largest = len(inputs.lead), len(self.stages[0].channel_weights) * self.height * self.width
+        batch, largest = len(inputs.lead), self.largest_activation
         if budget is None or batch * largest <= budget:
             return [self._compare(inputs, arithmetic.dtype)]
         most = max(1, budget // largest)
@@ -105,8 +114,7 @@ class Comparison(NamedTuple):
             t.to(dtype, memory_format=torch.channels_last) for t in (images, difference / step[:, None, None, None])
         )
         maps, activations = self._descend(Deferred(value, secant=Secant(step, slope)))
-        distances = [m.flatten(1) if self.spatial else m.mean((1, 2))[:, None] for m in maps]
-        columns = [torch.cat(distances, 1) * step.square()[:, None]]
+        columns = [self.flattened(maps) * step.square()[:, None]]
         if self.gradients:
             pulls, unit = self._pulls(maps, inputs.upstream)
             factor = (unit * step)[:, None, None, None] / self.scale

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.executor import Executor
+from stylegan_fast.perception import unpaired
 from stylegan_fast.perception.comparison import Comparison, VggStage
 from stylegan_fast.perception.gradient import distances
 from stylegan_fast.perception.vgg_weights import STAGES, load_linear, load_vgg
@@ -115,8 +116,7 @@ class LPIPS(nn.Module):
     def of_difference(self, images: Tensor, difference: Tensor) -> Tensor:
         """[N]: the distance between `images` and `images + difference`, even where that sum would round it away."""
         images, difference = self._accept(images=images, difference=difference)
-        second = images + difference if torch.is_grad_enabled() else images  # it only routes gradients
-        return self._distances(self._plan(images, False), images, second, difference, True)[:, 0]
+        return self._distances(self._plan(images, False), images, images + difference, difference, True)[:, 0]
 
     def _plan(self, images: Tensor, spatial: bool) -> Comparison:
         layers, stages = list(zip(self.kernels, self.biases, strict=True)), []
@@ -126,21 +126,22 @@ class LPIPS(nn.Module):
         return Comparison(tuple(stages), self.shift, self.scale, images.shape[2], images.shape[3], spatial)
 
     def _distances(self, plan: Comparison, first: Tensor, second: Tensor, difference: Tensor, summed: bool) -> Tensor:
-        # Cast first: some devices have no float64.
-        first, second, difference = [
-            t.to(wide_dtype(self.shift.dtype)).to(self.device) for t in (first, second, difference)
-        ]
-        return distances(self.executor, plan, first, second, difference, summed)
+        wide = wide_dtype(self.shift.dtype)  # cast first: some devices have no float64
+        first, second, difference = [t.to(wide).to(self.device) for t in (first, second, difference)]
+        if self.precision != "float16" and unpaired.suffices(first, difference):
+            result = unpaired.distances(plan, first, second)
+            return result.sum(1, keepdim=True) if summed else result
+        return distances(self.executor, plan, *torch.broadcast_tensors(first, second, difference), summed)
 
     def _accept(self, **arguments: Tensor) -> list[Tensor]:
-        """Both as [N, 3, H, W], of one type that rounds neither."""
+        """Both as [N or 1, 3, H, W], of one type that rounds neither."""
         a, b = [self._as_images(name, images) for name, images in arguments.items()]
         if a.shape[2:] != b.shape[2:] or (len(a) != len(b) and len(a) != 1 and len(b) != 1):
             shapes = " and ".join(f"{name} has shape {list(images.shape)}" for name, images in arguments.items())
             raise InputError(f"{shapes}; the sizes must be equal, and the batches too unless one has a single image")
         dtype = torch.float64 if torch.float64 in (a.dtype, b.dtype, self.shift.dtype) else torch.float32
-        device, batch = a.device if a.device == b.device else self.device, len(b) if len(a) == 1 else len(a)
-        return [images.to(device, dtype).expand(batch, 3, -1, -1) for images in (a, b)]
+        device = a.device if a.device == b.device else self.device
+        return [images.to(device, dtype).expand(-1, 3, -1, -1) for images in (a, b)]
 
     def _as_images(self, name: str, images: Tensor) -> Tensor:
         if not isinstance(images, Tensor) or not images.is_floating_point():

@@ -1,0 +1,60 @@
+"""LPIPS by two plain passes and autograd: the product on a CPU, for images that float32 can tell apart.
+
+A pair costs a CPU a quarter more than two images do, and cannot share one image's features across a batch.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stylegan_fast.models.plan import activation_budget
+from stylegan_fast.perception.comparison import Comparison
+from stylegan_kernels import best_backend
+from stylegan_kernels.distance.reference import LENGTH_EPSILON, length
+from stylegan_kernels.strict import conv2d
+
+# From this RMS difference on, half a step of an 8-bit image, float32 features can simply be subtracted.
+CLEAR_DIFFERENCE = 2.0**-8
+
+
+def suffices(images: Tensor, difference: Tensor) -> bool:
+    """Whether `distances` is both the faster way and precise enough."""
+    if (
+        images.device.type != "cpu"
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or 0 in (len(images), len(difference))
+    ):
+        return False
+    size, change = (t.detach().square().mean((1, 2, 3)).sqrt() for t in (images, difference))
+    return best_backend(images.device) == "reference" and bool((change >= CLEAR_DIFFERENCE * size.clamp_min(1)).all())
+
+
+def distances(plan: Comparison, first: Tensor, second: Tensor) -> Tensor:
+    """The plan's result. A batch of one is compared with every image of the other."""
+    most = max(1, activation_budget(first.device) // plan.largest_activation)
+    with torch.autocast("cpu", enabled=False):
+        shared = [_features(plan, images) if len(images) == 1 else None for images in (first, second)]
+        rows = []
+        for at in range(0, max(len(first), len(second)), most):
+            a, b = (
+                known or _features(plan, t[at : at + most]) for known, t in zip(shared, (first, second), strict=True)
+            )
+            maps = [
+                (u - v).square().mul_(stage.channel_weights).sum(3)
+                for u, v, stage in zip(a, b, plan.stages, strict=True)
+            ]
+            rows.append(plan.flattened(maps))
+    return torch.cat(rows)
+
+
+def _features(plan: Comparison, images: Tensor) -> list[Tensor]:
+    """Each stage's unit vectors [N, H, W, C]."""
+    x, units = ((images - plan.shift) / plan.scale).contiguous(memory_format=torch.channels_last), []
+    for index, stage in enumerate(plan.stages):
+        x = F.max_pool2d(x, 2) if index else x
+        for weight, bias in stage.convolutions:
+            x = conv2d(x, weight.to(x.dtype), padding=1).add_(bias[:, None, None]).relu_()
+        pixels = x.permute(0, 2, 3, 1)
+        units.append(pixels * (length(pixels) + LENGTH_EPSILON).reciprocal())
+    return units
