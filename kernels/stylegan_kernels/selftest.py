@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from stylegan_kernels.backends import backend_problems
-from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.deferred import Deferred, Secant
+from stylegan_kernels.distance.op import feature_distance
+from stylegan_kernels.distance_gradient.op import feature_gradient
 from stylegan_kernels.layer.op import THIN_LAYERS, synthesis_layer
 from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.linear.op import grouped_linear
@@ -63,6 +65,8 @@ def _cases() -> Iterator[tuple[str, str, float, Callable[[Draw, str], Tensor]]]:
     yield "seeded_noise", "triton", SINGLE_LIMIT, _noise
     yield "grouped_linear", "triton", SINGLE_LIMIT, _linear
     yield "to_rgb", "triton", SINGLE_LIMIT, _rgb
+    yield "feature_distance", "triton", HALF_LIMIT, _distance
+    yield "feature_gradient", "triton", HALF_LIMIT, _distance_gradient
     half, single = torch.float16, torch.float32
     layers = [("cuda", upsample, inputs, outputs, 17, half, False) for upsample, inputs, outputs in THIN_LAYERS]
     for upsample in (False, True):
@@ -88,6 +92,23 @@ def _linear(draw: Draw, backend: str) -> Tensor:
 def _rgb(draw: Draw, backend: str) -> Tensor:
     x = Deferred(draw(2, 16, 20, 20).half(), draw(2, 2, 16))
     return to_rgb(x, draw(3, 16, 1, 1), draw(3), backend=backend)[0]
+
+
+def _features(draw: Draw) -> Deferred:
+    near, far = draw(2, 2, 64, 5, 6).relu().half()
+    return Deferred(near, secant=Secant(near.new_ones(2), far - near))
+
+
+def _distance(draw: Draw, backend: str) -> Tensor:
+    distances, pooled = feature_distance(_features(draw), draw(64).abs(), pool=True, backend=backend)
+    assert pooled is not None
+    return torch.cat([part.flatten() for part in (distances, *pooled.pair())])
+
+
+def _distance_gradient(draw: Draw, backend: str) -> Tensor:
+    x, onward = _features(draw), 0.1 * draw(2, 64, 2, 3).half()
+    tapped = feature_gradient(x, onward, draw(64), draw(2, 5, 6), far=True, backend=backend)
+    return torch.cat([tapped, feature_gradient(x, tapped, backend=backend)])
 
 
 def _layer(

@@ -23,6 +23,8 @@ from stylegan_fast.models.fusion import Inputs, Run
 from stylegan_fast.models.noise import choose_noise
 from stylegan_fast.models.paired import PairedRun
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic
+from stylegan_fast.perception.comparison import Comparison, ImagePairs, VggStage
+from stylegan_fast.perception.vgg_weights import STAGES, vgg_shapes
 
 
 def describe(kernel):
@@ -85,6 +87,24 @@ def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed
     return ops.synthesis_layer(x, weight, vector, style, noise, vector, options, split=split)
 
 
+def features(channels, size, dtype=torch.float16, pool=True, far=True):
+    raw, weight = torch.empty(2, channels, size, size, dtype=dtype), torch.empty(channels)
+    x = ops.Deferred(raw, secant=ops.Secant(torch.empty(2), raw))
+    distances, pooled = ops.feature_distance(x, weight, pool=pool)
+    ops.feature_gradient(x, pooled and pooled.raw, weight, distances, far=far)
+    ops.feature_gradient(x, raw, far=far)
+
+
+def lpips(batch, size, arithmetic):
+    shapes = iter(vgg_shapes().values())
+    stages = [
+        VggStage([(torch.empty(next(shapes)), torch.empty(next(shapes))) for _ in places], torch.empty(width))
+        for width, places in STAGES
+    ]
+    plan = Comparison(stages, torch.empty(3, 1, 1), torch.empty(3, 1, 1), size, size, gradients=(False, True))
+    plan.compute(ImagePairs(*torch.empty(2, batch, 3, size, size)), arithmetic, None)
+
+
 def one_of_each():
     layer(32, 512, 512, 64)
     layer(32, 128, 64, 128, upsample=True)
@@ -100,6 +120,8 @@ def one_of_each():
     x = ops.from_rgb(torch.empty(2, 3, 1024, 1024), torch.empty(16, 3, 1, 1), torch.empty(16), dtype=torch.float16)
     ops.downsample_layer(x, torch.empty(32, 16, 3, 3), torch.empty(32))
     ops.downsample_layer(torch.empty(2, 21, 8, 8), torch.empty(50, 21, 3, 3), blur=False)
+    features(64, 256)
+    features(512, 17, torch.float32, pool=False, far=False)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])
     ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
 
@@ -109,6 +131,9 @@ if __name__ == "__main__":
     with torch.device("meta"), torch.no_grad(), ops.use_backend("triton"):
         one_of_each()
         if "--everything" in sys.argv:
+            lpips(32, 256, HALF)
+            lpips(1, 75, HALF)
+            lpips(2, 256, Arithmetic(torch.float32))
             generator(32, HALF)
             generator(1, HALF, uint8=True)
             generator(4, SPLIT)
