@@ -19,7 +19,7 @@ FAILING_NVCC = 'for last; do :; done; echo half > "$last"; echo unsupported GNU 
 
 def copy_checkout(folder):
     folder.mkdir()
-    for name in (*SOURCES, *(path.name for path in ROOT.glob("README.md"))):
+    for name in (*SOURCES, "README.md"):
         if (ROOT / name).is_dir():
             shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
         else:
