@@ -33,7 +33,8 @@ class AnyGenerator:
         like = next(_floats(G), torch.empty(0, device=device))
         self.device, self.dtype = like.device, like.dtype
         halves = ([getattr(G, name, None) for name in names] for names in _HALVES)
-        self.mapping, self.synthesis = next((pair for pair in halves if all(map(callable, pair))), (None, G))
+        found: Any = next((pair for pair in halves if all(map(callable, pair))), (None, G))
+        self.mapping, self.synthesis = found
 
         entry = self.mapping or G
         layers = entry.modules() if isinstance(entry, nn.Module) else ()
@@ -48,7 +49,7 @@ class AnyGenerator:
         offered = {"noise_mode": noise_mode, "force_fp32": True, "randomize_noise": noise_mode == "random"}
         if hasattr(self.synthesis, "num_ws") and any(p.kind is p.VAR_KEYWORD for p in names.values()):
             names = {**names, **dict.fromkeys(("noise_mode", "force_fp32"))}  # NVIDIA's passes these on to its blocks
-        self.options = {name: value for name, value in offered.items() if name in names} | dict(options)
+        self.options: dict[str, Any] = {name: offered[name] for name in offered if name in names} | dict(options)
         self.takes_noise_list = {"style", "noise", "step"} <= names.keys()  # rosinality's
         if self.takes_noise_list and "step" not in self.options:
             self.options["step"] = _trained_step(self.synthesis)
@@ -86,14 +87,14 @@ class AnyGenerator:
         if isinstance(self.synthesis, SynthesisNetwork):
             options = options | {"noise_seeds": noise_seeds}
         arguments: list[Any] = [w]
+        truncation: Any = getattr(self.G, "truncation", None)
         if self.mapping is None:
             arguments = [w[:, :, None, None] if self.takes_pixel else w, *self._label(c)]
         elif self.takes_noise_list:
             sizes = (4 << block for block in range(options["step"] + 1))
             arguments = [[w], [w.new_empty(len(w), 1, size, size).normal_() for size in sizes]]
-        elif w.ndim == 2 and hasattr(truncation := getattr(self.G, "truncation", None), "num_layers"):
+        elif w.ndim == 2 and hasattr(truncation, "num_layers"):
             # genforce and InterFaceGAN leave it to their truncation, which is skipped, to repeat w.
-            assert truncation is not None
             arguments = [w.unflatten(1, (-1, truncation.w_space_dim)).expand(-1, truncation.num_layers, -1)]
         images = self.synthesis(*arguments, **options)
         if isinstance(images, Mapping):
@@ -153,9 +154,8 @@ def _inputs(layer: nn.Module | None) -> int:
 
 def _trained_step(synthesis: Any) -> int:
     """rosinality's generator holds nine blocks, and the noise strengths of those never trained are still zero."""
-    trained = [
-        step for step, block in enumerate(synthesis.progression) if any(map(torch.any, block.noise1.parameters()))
-    ]
+    blocks = synthesis.progression.children()
+    trained = [step for step, block in enumerate(blocks) if any(map(torch.any, block.noise1.parameters()))]
     if not trained:
         raise InputError("this generator does not show which size was trained; pass synthesis_options={'step': ...}")
     return trained[-1]

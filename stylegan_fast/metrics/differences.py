@@ -74,6 +74,7 @@ class Carried:
     """Lasts for one measurement, since it holds a float64 copy of the mapping network."""
 
     estimator = "paired"
+    shape: tuple[int, ...]
 
     def __init__(self, G: Generator, space: str, epsilon: float, noise_mode: str) -> None:
         self.G, self.space, self.epsilon, self.noise_mode = G, space, epsilon, noise_mode

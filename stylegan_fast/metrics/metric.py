@@ -44,5 +44,5 @@ class Metric(Protocol):
     @property
     def name(self) -> str: ...
 
-    def measure(self, G: Any, job: Job, **options: Any) -> Result:
-        """Every rank of the job calls this, and gets the same result."""
+    def measure(self, G: Any, job: Job) -> Result:
+        """Every rank of the job calls this, and gets the same result. It may take keywords of its own."""

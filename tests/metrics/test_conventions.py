@@ -94,9 +94,22 @@ def test_mapping_and_synthesis(wrap, c_dim, lpips):
 @pytest.mark.parametrize("project", MODELS)
 def test_accelerated_models_score_as_their_originals(project, lpips):
     model = MODELS[project][0]()
+    if project in ("genforce", "interfacegan"):  # what the real ones have and the stand-ins lack
+        vars(model.truncation).update(num_layers=12, w_space_dim=len(model.truncation.w_avg))
     fast = sf.accelerate(model, "float16")
     theirs, ours = (sf.evaluate(G, "ppl2_wend", samples=2, lpips=lpips) for G in (model, fast))
     assert worst_error(ours.values, theirs.values) < TOLERANCE
+
+
+def test_rosinalitys_generator_is_measured_at_the_size_it_was_trained_to(lpips):
+    model = MODELS["rosinality"][0]()
+
+    def size(**options):
+        return sf.evaluate(model, "ppl2_wend", samples=2, lpips=lpips, **options).settings["image_size"]
+
+    for step, block in enumerate(model.generator.progression.children()):
+        block.noise1.weight_orig.data.fill_(step <= 3)
+    assert (size(), size(synthesis_options={"step": 2})) == ([32, 32], [16, 16])
 
 
 @pytest.mark.parametrize("space", "wz")
