@@ -17,7 +17,8 @@ from stylegan_fast.models.executor import Executor
 class Discriminator(nn.Module):
     """Starts with the paper's random initial weights; `load_discriminator` gives a trained one.
 
-    Blocks ..., `b16`, `b8` each hold `fromrgb`, `conv0` and `conv1`; `b4` holds `fromrgb`, `mbstd`, `conv`, `fc`, `out`.
+    Blocks ..., `b16`, `b8` each hold `fromrgb`, `conv0` and `conv1`.
+    The last, `b4`, holds `fromrgb`, `mbstd`, `conv`, `fc`, `out`.
     """
 
     def __init__(self, config: DiscriminatorConfig, precision: str = "auto") -> None:

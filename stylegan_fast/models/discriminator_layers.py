@@ -144,8 +144,10 @@ def run_fused(modules: Sequence[nn.Module], x: Tensor, force_fp32: bool) -> Tens
     """Applies layers and blocks in order. It fuses each stretch that nothing watches, and really calls the others."""
     waiting: list[ConvLayer] = []
     for module in modules:
-        is_open = isinstance(module, DownBlock) and is_plain(module, DownBlock)
-        for part in (module.conv0, module.conv1) if is_open else (module,):
+        parts: Sequence[nn.Module] = [module]
+        if isinstance(module, DownBlock) and is_plain(module, DownBlock):
+            parts = [module.conv0, module.conv1]
+        for part in parts:
             if isinstance(part, ConvLayer) and is_plain(part, ConvLayer):
                 waiting.append(part)
             else:

@@ -122,6 +122,7 @@ def one_of_each():
     ops.downsample_layer(torch.empty(2, 21, 8, 8), torch.empty(50, 21, 3, 3), blur=False)
     features(64, 256)
     features(512, 17, torch.float32, pool=False, far=False)
+    layer(8, 75, 50, 64)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])
     ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
 

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -46,9 +48,10 @@ def check_down(x, outputs, backend, blur=True, slope=0.2, biased=True, **options
     return check(downsample_layer, x, terms, truth, backend, blur=blur, slope=slope, **options)
 
 
-@given(st.booleans(), SLOPES, st.booleans(), st.integers(2, 40), st.integers(2, 40))
-def test_downsampling_reference_is_the_textbook_layer(blur, slope, biased, height, width):
-    check_down(randn(2, 3, height, width).double(), 5, "reference", blur, slope, biased)
+@given(st.booleans(), SLOPES, st.booleans(), st.integers(2, 40), st.integers(2, 40), st.sampled_from([1, 3, 32]))
+def test_downsampling_reference_is_the_textbook_layer(blur, slope, biased, height, width, band_rows):
+    with mock.patch.multiple("stylegan_kernels.layer.reference", BAND_VALUES=1, MIN_BAND_ROWS=band_rows):
+        check_down(randn(2, 3, height, width).double(), 5, "reference", blur, slope, biased)
 
 
 @settings(max_examples=30)

@@ -5,23 +5,39 @@ for each output instead of thirty-six. That mean is padded in the convolution's 
 """
 
 import torch
+from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred, wide_dtype
+from stylegan_kernels.layer import reference as layer
 from stylegan_kernels.layer.activation import activate
 from stylegan_kernels.layer.options import LayerCall
-from stylegan_kernels.layer.reference import filter_channels
 from stylegan_kernels.strict import conv2d
 
 
 def run(call: LayerCall) -> Deferred:
+    x = call.x.raw if call.x.affine is None and not call.x.pixel_norm else call.x.activation()
+    batch, channels, height, width = x.shape
+    band_rows = max(layer.MIN_BAND_ROWS, layer.BAND_VALUES // max(1, 2 * batch * channels * width))  # of the result
+    if not layer.runs_plainly_on_cpu(call) or height <= 4 * band_rows:
+        return activate(_convolve(x, call), call)
+    y = x.new_empty(batch, height // 2, width // 2, call.output_shape[1], dtype=wide_dtype(call.dtype)).permute(
+        0, 3, 1, 2
+    )
+    for top in range(0, height // 2, band_rows):
+        first = max(top - 1, 0)  # a row of the result next to a cut is wrong, so each band makes one more on each side
+        band = _convolve(x[:, :, 2 * first : 2 * (top + band_rows + 1)], call)
+        y[:, :, top : top + band_rows] = band[:, :, top - first : top - first + band_rows]
+    return activate(y, call)
+
+
+def _convolve(x: Tensor, call: LayerCall) -> Tensor:
     assert call.weight is not None
     wide = wide_dtype(call.dtype)
-    x = call.x.raw if call.x.affine is None and not call.x.pixel_norm else call.x.activation()
     x = x.to(wide).contiguous(memory_format=torch.channels_last)
     if call.options.blur:
-        x = filter_channels(x, (0.25, 0.5, 0.25), padding=1)
-    x = filter_channels(x, (0.5, 0.5), padding=1)
+        x = layer.filter_channels(x, (0.25, 0.5, 0.25), padding=1)
+    x = layer.filter_channels(x, (0.5, 0.5), padding=1)
     if call.dtype == wide:  # scaling the result spares a copy of the weights
-        return activate(conv2d(x, call.weight.unscaled().to(wide), stride=2).mul_(call.weight.gain), call)
+        return conv2d(x, call.weight.unscaled().to(wide), stride=2).mul_(call.weight.gain)
     x, kernel = (operand.to(call.dtype).to(wide) for operand in (x, call.weight.effective(wide)))
-    return activate(conv2d(x, kernel, stride=2), call)
+    return conv2d(x, kernel, stride=2)

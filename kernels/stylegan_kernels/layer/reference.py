@@ -27,13 +27,13 @@ def run(call: LayerCall) -> Deferred:
     batch, channels, height, width = call.output_shape
     factor = 1 + call.options.upsample
     band_rows = factor * max(MIN_BAND_ROWS, BAND_VALUES // max(1, batch * channels * width * factor))
-    if _runs_plainly_on_cpu(call) and height > 2 * band_rows:
+    if runs_plainly_on_cpu(call) and height > 2 * band_rows:
         return defer_adain(*_in_bands(call, band_rows), call)
     raws = _band(call, 0, height)
     return defer_adain(raws, measure(raws, call) if call.needs_moments else None, call)
 
 
-def _runs_plainly_on_cpu(call: LayerCall) -> bool:
+def runs_plainly_on_cpu(call: LayerCall) -> bool:
     recorded = torch.compiler.is_compiling() or torch.jit.is_tracing() or wants_gradient(tensors_in(call))
     return call.x.raw.device.type == "cpu" and not recorded
 

@@ -50,6 +50,9 @@ def choose_tile(
     all_inputs, all_outputs = (max(16, triton.next_power_of_2(size)) for size in (inputs, outputs))
     if dtype == torch.float32:
         return Tile(64, min(all_outputs, 64), 16, 4, 3)
+    if inputs % 8:  # loads are then of single values, each with its own address, and a larger tile would spill
+        block = all_inputs if thin else min(all_inputs, 32)
+        return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
     large = Tile(128, 128, 64, _large_tile_warps(device) if all_outputs >= 128 else 4, 3)
