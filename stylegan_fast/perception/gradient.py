@@ -18,6 +18,8 @@ def distances(
     `difference` is `second - first`, and more precise than that. Gradients flow to `first` and `second`.
     """
     if wants_gradient([first, second]) and not wants_gradient([weight.stored for weight in plan.weights()]):
+        if not first.requires_grad:  # the first image's gradient is cheaper, and free of the other's rounding
+            first, second, difference = second, first, -difference
         return _Distances.apply(first, second, difference.detach(), executor, plan, summed)
     result = executor(plan, ImagePairs(first, difference))
     return result.sum(1, keepdim=True) if summed else result

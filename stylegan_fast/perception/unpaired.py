@@ -13,8 +13,8 @@ from stylegan_kernels import best_backend
 from stylegan_kernels.distance.reference import LENGTH_EPSILON, length
 from stylegan_kernels.strict import conv2d
 
-# From this RMS difference on, half a step of an 8-bit image, float32 features can simply be subtracted.
-CLEAR_DIFFERENCE = 2.0**-8
+# From this RMS difference on, two steps of an 8-bit image, float32 features can simply be subtracted.
+CLEAR_DIFFERENCE = 2.0**-6
 
 
 def suffices(images: Tensor, difference: Tensor) -> bool:

@@ -90,14 +90,14 @@ def load_corners(
 
 
 @triton.jit
-def unit_slope(near: tl.tensor, slope: tl.tensor, step: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The reference's `turn`, and the two lengths."""
+def unit_slope(near: tl.tensor, slope: tl.tensor, step: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The reference's `turn` but for a factor for each pixel; that factor; and the two lengths."""
     far = near + step * slope
     n, m = tl.sqrt(tl.sum(near * near, 1)), tl.sqrt(tl.sum(far * far, 1))
     growth = tl.sum((near + far) * slope, 1) / tl.maximum(n + m, SMALLEST)
     shorter = tl.where((m < n)[:, None], far, near)
     along, scale = growth / (tl.minimum(n, m) + EPSILON), 1.0 / (tl.maximum(n, m) + EPSILON)
-    return (slope - shorter * along[:, None]) * scale[:, None], n, m
+    return slope - shorter * along[:, None], scale, n, m
 
 
 @triton.jit(do_not_specialize=["height", "width"])
@@ -125,8 +125,8 @@ def distance_kernel(
     for index in tl.static_range(4):
         near, slope, pixel, inside = corners[index]
         near, slope = near.to(tl.float32), slope.to(tl.float32)
-        turn = unit_slope(near, slope, step)[0]
-        tl.store(distances + sample * height * width + pixel, tl.sum(turn * turn * weights, 1), inside)
+        turn, scale, _, _ = unit_slope(near, slope, step)
+        tl.store(distances + sample * height * width + pixel, tl.sum(turn * turn * weights, 1) * scale * scale, inside)
         best_slope = tl.maximum(best_slope, slope + (near - best) * (1.0 / step))
     if pooled is not None:
         start = sample * (height // 2) * (width // 2) * CHANNELS

@@ -91,10 +91,10 @@ def distance_gradient_kernel(
     for index in tl.static_range(4):
         near, slope, pixel, inside = corners[index]
         point = _point(near, slope, step, FAR)
-        turn, n, m = unit_slope(near.to(tl.float32), slope.to(tl.float32), step)
+        turn, scale, n, m = unit_slope(near.to(tl.float32), slope.to(tl.float32), step)
         pull, size = turn * weights, m if FAR else n
         radial = tl.sum(pull * point, 1) / tl.maximum(size * (size + EPSILON), SMALLEST)
-        scale = tl.load(upstream + sample * height * width + pixel, inside, 0.0) * (2.0 if FAR else -2.0)
+        scale *= tl.load(upstream + sample * height * width + pixel, inside, 0.0) * (2.0 if FAR else -2.0)
         total = (pull - point * radial[:, None]) * (scale / (size + EPSILON))[:, None]
         if onward is not None:
             total += tl.where(point == best, unclaimed, 0.0)
