@@ -46,9 +46,8 @@ class SynthesisLayer(DeclaredModule):
         if index == 0 and config.const_input:
             self.declare("const", Weight(torch.ones(channels, 4, 4)))
         elif index == 0:
-            self.declare(
-                "projection", Weight(random_kernel(channels, config.w_dim, 4), math.sqrt(2 / config.w_dim) / 4)
-            )
+            matrix = random_normal(4, 4, channels, config.w_dim)  # laid out as the product reads it
+            self.declare("projection", Weight(matrix.permute(2, 3, 0, 1), math.sqrt(2 / config.w_dim) / 4))
         else:
             inputs = config.widths[(index - 1) // 2]
             gain = math.sqrt(2 / (9 * inputs))

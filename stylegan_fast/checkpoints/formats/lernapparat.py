@@ -6,13 +6,19 @@ from torch import Tensor
 
 from stylegan_fast.checkpoints.formats.assembly import MAPPING_RATE, Affine, Layer, Scaling, assemble, is_fused
 from stylegan_fast.checkpoints.state import State
+from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import Blueprint
 from stylegan_kernels import Weight
 
 
-def read(tensors: Mapping[str, Tensor]) -> Blueprint:
-    state = State(tensors)
-    state.check_blur(r"g_synthesis\.blocks\.\w+\.conv0_up\.intermediate\.kernel$")
+def read(tensors: Mapping[str, Tensor], *, blur: bool = True) -> Blueprint:
+    state, kernels = State(tensors), r"g_synthesis\.blocks\.\w+\.conv0_up\.intermediate\.kernel$"
+    state.check_blur(kernels)
+    if blur and state.matching(r".*\.conv0_up\.") and not state.matching(kernels):
+        raise CheckpointError(
+            "it has no blur kernels, so it is either a model with no blur or a partial state dict; "
+            "load it into the notebook's model and pass that to accelerate"
+        )
     noise = bool(state.matching(r".*\.top_epi\.noise\."))
 
     def affine(home: str, axes: int, scaling: Scaling) -> Affine:
@@ -41,6 +47,7 @@ def read(tensors: Mapping[str, Tensor]) -> Blueprint:
         state.largest(r"g_mapping\.dense(\d+)\.") + 1,
         lambda index: affine(f"g_mapping.dense{index}", 2, Scaling(rate=MAPPING_RATE)),
         w_avg=state.take("truncation.avg_latent", 1) if "truncation.avg_latent" in state else None,
+        blur=blur,
         norm_epsilon=1e-5,
         coarse_outputs=False,
     )

@@ -31,10 +31,10 @@ class Synthesis(TakesWs):
 
 def _read(model: Any) -> Blueprint:
     tensors = {name: t for name, t in live_tensors(model).items() if name.startswith(("g_mapping.", "g_synthesis."))}
-    config, weights = with_live_gains(lernapparat.read(tensors), model, weight="w_mul", bias="b_mul")
     children = {name.rpartition(".")[2] for name, _ in model.g_synthesis.named_modules()}
-    options = {"blur": "intermediate" in children, "instance_norm": "instance_norm" in children}
-    return Blueprint(dataclasses.replace(config, **options), weights)  # type: ignore[arg-type]
+    blueprint = lernapparat.read(tensors, blur="intermediate" in children)
+    config, weights = with_live_gains(blueprint, model, weight="w_mul", bias="b_mul")
+    return Blueprint(dataclasses.replace(config, instance_norm="instance_norm" in children), weights)
 
 
 STYLEGAN = Project("lernapparat StyleGAN", _read, {"g_mapping": Mapping, "g_synthesis": Synthesis})

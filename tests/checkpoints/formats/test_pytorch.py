@@ -32,6 +32,11 @@ def test_genforce_pggan_takes_its_labels_from_the_discriminator(path):
     assert (G.z_dim, G.c_dim, G.config.label_mode) == (13, 3, "normalize_then_concat")
 
 
+def test_lernapparat_file_without_blur_kernels_is_ambiguous(path):
+    state = {name: tensor for name, tensor in state_dict("lernapparat").items() if not name.endswith(".kernel")}
+    assert "no blur kernels" in refusal(saved(state, path))
+
+
 def test_genforce_settings_that_no_file_stores():
     state = state_dict("genforce-stylegan")
     state["synthesis.layer10.weight"] = state["synthesis.layer10.weight"].flip(2, 3)
