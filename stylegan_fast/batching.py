@@ -13,12 +13,13 @@ _GPU_BATCH_LIMITS, _CPU_BATCH_LIMITS = (2**29, 1024), (2**23, 64)
 T = TypeVar("T")
 
 
-def choose_batch_size(G: Generator, wanted: int | None = None) -> int:
+def choose_batch_size(G: Generator, wanted: int | None = None, downstream: int = 0) -> int:
+    """`downstream` is the size of the largest activation that an image then has in another network."""
     if wanted is not None:
         return require_positive("the batch size", wanted)
     values, images = _CPU_BATCH_LIMITS if G.device.type == "cpu" else _GPU_BATCH_LIMITS
     largest = max(width * (4 << level) ** 2 for level, width in enumerate(G.config.widths))
-    return max(1, min(images, values // largest))
+    return max(1, min(images, values // max(largest, downstream)))
 
 
 def require_positive(name: str, value: int) -> int:

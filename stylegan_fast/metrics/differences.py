@@ -39,7 +39,7 @@ class Differences(Protocol):
     c_dim: int
     shape: tuple[int, ...]  # of an image
 
-    def batch_size(self, wanted: int | None) -> int: ...
+    def batch_size(self, wanted: int | None, downstream: int) -> int: ...
 
     def conditions(self) -> contextlib.AbstractContextManager[Any]:
         """What `latents` and `images` must run under."""
@@ -83,8 +83,8 @@ class Carried:
         self.mapping = copy.deepcopy(G.mapping).eval().to(_float64_home(G.device)).double()
         self.mapping.num_ws = 1
 
-    def batch_size(self, wanted: int | None) -> int:
-        return choose_batch_size(self.G, wanted)
+    def batch_size(self, wanted: int | None, downstream: int) -> int:
+        return choose_batch_size(self.G, wanted, downstream)
 
     def conditions(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self.device.type, enabled=False)
@@ -110,9 +110,9 @@ class Subtracted:
         image = self._try_one_pair()
         self.shape, self.device, self.dtype = tuple(image.shape), image.device, image.dtype
 
-    def batch_size(self, wanted: int | None) -> int:
+    def batch_size(self, wanted: int | None, downstream: int) -> int:
         G = self.generator.G
-        return choose_batch_size(G, wanted) if isinstance(G, Generator) else NOISE_GROUP
+        return choose_batch_size(G, wanted, downstream) if isinstance(G, Generator) else NOISE_GROUP
 
     def conditions(self) -> contextlib.AbstractContextManager[Any]:
         return self.generator.strictly()

@@ -200,7 +200,7 @@ class _Ruler:
             )
         if lpips is None:
             lpips = _default_lpips(os.environ.get(VGG_VARIABLE), source.device, source.dtype, source.precision)
-        self.lpips = lpips
+        self.lpips, self.vgg_values = lpips, len(lpips.channel_weights[0]) * math.prod(seen)
         telling = torch.cat([*lpips.biases, *lpips.channel_weights])  # enough to tell one VGG from another
         self.settings = {
             "image_size": [height, width],
@@ -221,7 +221,7 @@ class _Ruler:
         progress: Callable[[int], None] = lambda done: None,
     ) -> None:
         """Writes each pair's length in turn, and stops after a batch with one that is not finite."""
-        source, size, done = self.source, self.source.batch_size(batch_size), 0
+        source, size, done = self.source, self.source.batch_size(batch_size, self.vgg_values), 0
         with source.conditions():
             for block in blocks:
                 w, change = source.latents(block)
@@ -231,7 +231,7 @@ class _Ruler:
                     if self.factor > 1:  # a mean is linear, so it acts alike on images and on differences
                         both = F.avg_pool2d(both[0], self.factor), F.avg_pool2d(both[1], self.factor)
                     batch = lengths[done : (done := done + len(both[0]))]
-                    batch.copy_(self.lpips.of_difference(*both) / self.epsilon**2)
+                    batch.copy_(self.lpips.of_difference(*both).to(batch.device) / self.epsilon**2)
                     if not batch.isfinite().all():
                         return
                     progress(done)

@@ -11,10 +11,11 @@ import stylegan_fast as sf
 from stylegan_fast.latents import slerp
 from stylegan_fast.metrics import METRICS, PathLength, Result, path_lengths
 from stylegan_fast.metrics.pairs import BLOCK
+from stylegan_kernels import use_backend
 from tests.metrics.support import narrow_lpips, our_lengths, random_paths, small_generator, true_lengths, worst_error
 from tests.metrics.textbook import pairs_of, rotate
 from tests.models.test_precision import PROGRESSIVE
-from tests.support import GOLDEN, tiny_generator
+from tests.support import GOLDEN, KERNEL_DEVICE, tiny_generator
 
 CONFIGS = [{}, PROGRESSIVE, {"c_dim": 3}, {"img_channels": 1}, {"lod": 1}, {"lod": 0.4}, {"mapping_widths": ()}]
 
@@ -56,6 +57,15 @@ def test_a_float64_model_gives_the_truth(lpips):
     lengths = our_lengths(G, *paths, space="z", lpips=copy.deepcopy(lpips).double())
     assert lengths.dtype == torch.float64
     assert worst_error(lengths, true_lengths(G, *paths, space="z")) < 1e-8
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_through_the_kernels(lpips):
+    G, paths, lpips = tiny_generator(), random_paths(count=1), copy.deepcopy(lpips).to(KERNEL_DEVICE)
+    truth, G.precision, lpips.precision = true_lengths(G, *paths, space="z"), "float16", "float16"
+    with use_backend("triton"):
+        assert worst_error(our_lengths(G.to(KERNEL_DEVICE), *paths, space="z", lpips=lpips), truth) < 0.1
+    assert G.synthesis.executor.redone == lpips.executor.redone == 0
 
 
 def test_slerp_is_the_originals():
