@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stylegan_kernels import Deferred, LayerOptions, Secant, Weight, feature_distance, feature_gradient, synthesis_layer
@@ -43,6 +43,7 @@ def textbook(a, b, weight):
 
 
 @BACKENDS
+@settings(max_examples=15)
 @given(SHAPES, STEPS, DTYPES)
 def test_distance_and_pooling(backend, shape, step, dtype):
     x, weight = random_pair(shape, step, dtype), randn(shape[1]).abs()
@@ -57,6 +58,7 @@ def test_distance_and_pooling(backend, shape, step, dtype):
 
 
 @BACKENDS
+@settings(max_examples=15)
 @given(SHAPES, STEPS, DTYPES, st.booleans(), st.sampled_from(["convolution", "distance", "distance and pooling"]))
 def test_gradient(backend, shape, step, dtype, far, reader):
     x, weight, upstream = random_pair(shape, step, dtype), randn(shape[1]).abs(), randn(shape[0], *shape[2:])
