@@ -31,7 +31,7 @@ class PlainLpips(nn.Module):
         maps = []
         for stage, weight in zip(self.stages, self.linear, strict=True):
             a, b = stage(a), stage(b)
-            squares = (_unit(a) - _unit(b)).square()
+            squares = (unit_vectors(a) - unit_vectors(b)).square()
             maps.append(F.conv2d(squares, weight) if squares.dtype == a.dtype else (squares * weight).sum(1, True))
         return maps
 
@@ -40,7 +40,7 @@ class PlainLpips(nn.Module):
         return torch.stack([distances.mean((2, 3), keepdim=True) for distances in self.maps(a, b)]).sum(0)
 
 
-def _unit(x: Tensor) -> Tensor:
+def unit_vectors(x: Tensor) -> Tensor:
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     return x / (x.square().sum(1, keepdim=True).sqrt() + 1e-10)
 
