@@ -39,7 +39,7 @@ class Subject:
         return Route(run, error, MEAN_BOUND if GPU else PAIR_BOUND, OUR_PAIRS)
 
     def eager(self, model=None):
-        model, protocol = model or self.plain, (self.metric.space, self.metric.crop)
+        model, protocol = self.plain if model is None else model, (self.metric.space, self.metric.crop)
         paths = [part[:BASELINE_PAIRS].float().to(DEVICE) for part in self.pairs[:3]]
         noise = [torch.empty(1, 1, size, size, device=DEVICE) for _, size in self.plain.streams]  # as the original
 
