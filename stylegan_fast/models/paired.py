@@ -58,7 +58,7 @@ class PairedRun(NamedTuple):
         step = _relative_size(change, x.raw, 0)
         if styles:
             whole = [torch.cat([part for part in parts if part is not None], 1) for parts in (style_changes, styles)]
-            step = torch.maximum(step, _relative_size(*whole, first.options.style_base))
+            step = torch.maximum(step, _relative_size(whole[0], whole[1], first.options.style_base))
         step = (step / SLOPE_SHARE).clamp_min(1e-20)
         absent: list[Tensor | None] = [None] * len(run.steps)
         slopes = [None if part is None else part / step[:, None] for part in style_changes]

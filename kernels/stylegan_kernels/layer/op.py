@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from stylegan_kernels.checks import STORAGE_DTYPES, check_deferred, check_tensor, check_vector, size_problem
-from stylegan_kernels.deferred import Deferred, as_deferred
+from stylegan_kernels.deferred import Deferred, Secant, as_deferred
 from stylegan_kernels.layer import reference
 from stylegan_kernels.layer.options import LayerCall, LayerOptions
 from stylegan_kernels.library import register_tuples
@@ -116,7 +116,7 @@ def _refusals(call: LayerCall) -> dict[str, str | None]:
 
 
 def flatten(y: Deferred) -> list[Tensor]:
-    points = [y] if y.secant is None else [y, y.secant]
+    points: list[Deferred | Secant] = [y] if y.secant is None else [y, y.secant]
     return [
         y.risk()[:, None],
         *[p.raw.permute(0, 2, 3, 1) for p in points],

@@ -51,7 +51,10 @@ def _in_bands(call: LayerCall, band_rows: int) -> tuple[list[Tensor], Moments | 
         if call.needs_moments:
             variance, mean = measure(bands, call)
             parts.append(torch.stack([variance, mean, torch.full_like(mean, bands[0].shape[2] / height)]))
-    return raws, merge(*torch.stack(parts, 1), call=call) if parts else None
+    if not parts:
+        return raws, None
+    variances, means, shares = torch.stack(parts, 1)
+    return raws, merge(variances, means, shares, call)
 
 
 def _band(call: LayerCall, top: int, bottom: int) -> list[Tensor]:
