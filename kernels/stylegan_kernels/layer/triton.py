@@ -49,7 +49,7 @@ def choose_tile(
     """`positions` counts the whole batch. Every tile fits the 99 KB of shared memory of compute capability 8.6."""
     all_inputs, all_outputs = (max(16, triton.next_power_of_2(size)) for size in (inputs, outputs))
     if dtype == torch.float32:
-        return Tile(64, min(all_outputs, 64), 16, 4, 3)
+        return Tile(64, min(all_outputs, 64), 16, 8 if all_outputs >= 64 else 4, 3)
     if inputs % 8:  # loads are then of single values, each with its own address, and a larger tile would spill
         block = all_inputs if thin else min(all_inputs, 32)
         return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
