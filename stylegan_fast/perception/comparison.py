@@ -121,8 +121,9 @@ class Comparison(NamedTuple):
             columns += [(self._ascend(activations, pulls, far) * factor).flatten(1) for far in self.gradients]
         result = torch.cat(columns, 1)
         risk = result.detach().sum(1) * 0  # NaN after an overflow
-        if dtype == torch.float16:  # the second image is rounded as coarsely as the first, which may be out of range
-            risk += images.square().mean((1, 2, 3))
+        if dtype == torch.float16:
+            # An image far outside [-1, 1] would drown the other in its rounding, and its own gradient would underflow.
+            risk += torch.addcmul(images.square(), difference, difference, value=0.25).mean((1, 2, 3))
         return result, risk
 
     def _descend(self, x: Deferred) -> tuple[list[Tensor], list[Deferred]]:

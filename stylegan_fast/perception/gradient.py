@@ -20,7 +20,8 @@ def distances(
     if wants_gradient([first, second]) and not wants_gradient([weight.stored for weight in plan.weights()]):
         if not first.requires_grad:  # the first image's gradient is cheaper, and free of the other's rounding
             first, second, difference = second, first, -difference
-        return _Distances.apply(first, second, difference.detach(), executor, plan, summed)
+        # Copies are saved, so that the caller may overwrite the images before the backward pass.
+        return _Distances.apply(first.clone(), second.clone(), difference.detach(), executor, plan, summed)
     result = executor(plan, ImagePairs(first, difference))
     return result.sum(1, keepdim=True) if summed else result
 
@@ -61,8 +62,7 @@ def _differentiable(
     ctx: Any, first: Tensor, second: Tensor, difference: Tensor, upstream: Tensor
 ) -> tuple[Tensor, ...]:
     """The gradients by autograd through the reference, for `create_graph=True`."""
-    images = [first.view_as(first), second.view_as(second)]  # one may be, or come from, the other
-    rough = images[1] - images[0]
-    result = ctx.executor(ctx.plan, ImagePairs(images[0], difference + (rough - rough.detach())))
-    wanted = [images[far] for far in ctx.wanted]
+    rough = second - first
+    result = ctx.executor(ctx.plan, ImagePairs(first, difference + (rough - rough.detach())))
+    wanted = [second if far else first for far in ctx.wanted]
     return torch.autograd.grad(result, wanted, upstream.expand_as(result), create_graph=True)

@@ -116,6 +116,7 @@ class LPIPS(nn.Module):
     def of_difference(self, images: Tensor, difference: Tensor) -> Tensor:
         """[N]: the distance between `images` and `images + difference`, even where that sum would round it away."""
         images, difference = self._accept(images=images, difference=difference)
+        difference = difference.expand(torch.broadcast_shapes(images.shape, difference.shape))
         return self._distances(self._plan(images, False), images, images + difference, difference, True)[:, 0]
 
     def _plan(self, images: Tensor, spatial: bool) -> Comparison:
@@ -131,7 +132,8 @@ class LPIPS(nn.Module):
         if self.precision != "float16" and unpaired.suffices(first, difference):
             result = unpaired.distances(plan, first, second)
             return result.sum(1, keepdim=True) if summed else result
-        return distances(self.executor, plan, *torch.broadcast_tensors(first, second, difference), summed)
+        first, second = first.expand_as(difference), second.expand_as(difference)
+        return distances(self.executor, plan, first, second, difference, summed)
 
     def _accept(self, **arguments: Tensor) -> list[Tensor]:
         """Both as [N or 1, 3, H, W], of one type that rounds neither."""

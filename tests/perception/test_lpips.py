@@ -157,20 +157,23 @@ def test_float16_gradients_do_not_depend_on_the_size_of_the_loss(model, spatial)
     assert model.executor.redone == 0
 
 
-@pytest.mark.parametrize("case", ["bytes", "overflow", "overflow on the way back"])
+@pytest.mark.parametrize("case", ["bytes", "huge second image", "overflow", "overflow on the way back"])
 def test_what_float16_cannot_hold_is_redone(model, case, monkeypatch):
     model.precision, a, b = "float16", images(2, 3, 16, 16), images(2, 3, 16, 16)
     if case == "bytes":
         a[1] = (a[1] + 1) * 127.5
-    elif case == "overflow":
+    elif case == "huge second image":
         b[1] *= 1e5
+    elif case == "overflow":
+        model.kernels[5].mul_(1e6)
+        a, b = a[1:], b[1:]
     else:
         monkeypatch.setattr(comparison, "LARGEST_PULL", 1e8)
         b[0] = a[0]
     results, expected = gradients(model, a, b), gradients(truth(model), a, b)
     assert model.executor.redone == 1
-    assert relative_error(results[0][1:], expected[0][1:]) < 1e-4
-    assert relative_error(results[2][1:], expected[2][1:]) < 1e-3
+    assert relative_error(results[0][-1:], expected[0][-1:]) < 1e-4
+    assert relative_error(results[2][-1:], expected[2][-1:]) < 1e-3
 
 
 @pytest.mark.usefixtures("route")
@@ -184,6 +187,15 @@ def test_second_derivatives_and_tuned_weights(model):
     assert max(errors(slope_of(model), slope_of(plain), a, b)) < 1e-3
     (model.requires_grad_()(a, b) + plain(a, b)).sum().backward()
     assert relative_error(model.kernels[0].grad[None], plain.stages[0][0].weight.grad[None]) < 1e-4
+
+
+@pytest.mark.usefixtures("route")
+def test_images_may_be_overwritten_before_the_backward_pass(model):
+    a, b = images(1, 3, 16, 16).requires_grad_(), images(1, 3, 16, 16)
+    expected, distance = gradients(model, a, b)[1], model(a, b)
+    b.zero_()
+    distance.backward()
+    torch.testing.assert_close(a.grad, expected)
 
 
 @pytest.mark.usefixtures("route")
@@ -239,8 +251,17 @@ def test_bad_images(narrow, a, message):
 
 @pytest.mark.parametrize(
     "option",
-    [{"net": "alex"}, {"net": "squeeze"}, {"version": "0.0"}, {"pretrained": False}, {"pretrained": "alex"}]
-    + [{"pnet_rand": True}, {"pnet_tune": True}, {"eval_mode": False}, {"precision": "half"}],
+    [
+        {"net": "alex"},
+        {"net": "squeeze"},
+        {"version": "0.0"},
+        {"pretrained": False},
+        {"pretrained": "alex"},
+        {"pnet_rand": True},
+        {"pnet_tune": True},
+        {"eval_mode": False},
+        {"precision": "half"},
+    ],
 )
 def test_options_that_cannot_be_honoured(option):
     with pytest.raises(sf.InputError, match=next(iter(option))):

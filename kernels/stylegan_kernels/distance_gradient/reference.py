@@ -24,5 +24,5 @@ def run(x: Deferred, onward: Tensor | None, weight: Weight | None, upstream: Ten
 
 def _unpool(gradient: Tensor, features: Tensor) -> Tensor:
     """`F.max_unpool2d` would do, but refuses to run when deterministic algorithms are asked for."""
-    _, winners = F.max_pool2d_with_indices(features, 2)
+    _, winners = F.max_pool2d_with_indices(features, [2, 2])
     return torch.ops.aten.max_pool2d_with_indices_backward(gradient, features, 2, 2, 0, 1, False, winners)
