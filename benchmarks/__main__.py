@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import RESULTS, ROOT
 
-GPU_TESTS = "gpu or (kernels and not test_compilation)"  # the kernels' tests use a GPU when there is one
+GPU_TESTS = "gpu or doctor or ((kernels or models) and not test_compilation)"  # these use a GPU when there is one
 
 
 def python(*arguments: str, seconds: float | None = None, **variables: str) -> int:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from stylegan_kernels import backend_problems, backends
+from stylegan_kernels import backends
 from tests.support import ROOT
 
 if not torch.cuda.is_available():
@@ -48,5 +48,5 @@ def with_extension(request, monkeypatch):
     if not torch.cuda.is_available():
         module = request.getfixturevalue("emulated_extension")
         monkeypatch.setattr(backends, "extension", lambda: module)
-    elif problem := backend_problems("cuda")["cuda"]:
-        pytest.skip(problem)
+    elif backends.extension() is None:
+        pytest.skip("the extension is not built")

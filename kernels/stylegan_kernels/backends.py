@@ -102,11 +102,22 @@ def dispatch(
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # Triton reports a missing or broken toolchain with many types
+            if is_capturing(device):
+                error.add_note("A kernel's first use cannot be captured: make the call once in float32 beforehand.")
+                raise
             if requested_backend() != "auto":
                 raise
             _failures[name] = f"its {op} kernel failed ({type(error).__name__}: {error})"
             warnings.warn(f"stylegan-fast: not using the {name} backend: {_failures[name]}", stacklevel=3)
     return _run(op, "reference", args, device)
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether this thread is recording a CUDA graph."""
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
 
 
 @functools.cache

@@ -11,6 +11,8 @@ from stylegan_kernels.backends import backend_problems
 from stylegan_kernels.deferred import Deferred, Secant
 from stylegan_kernels.distance.op import feature_distance
 from stylegan_kernels.distance_gradient.op import feature_gradient
+from stylegan_kernels.down.op import downsample_layer
+from stylegan_kernels.from_rgb.op import from_rgb
 from stylegan_kernels.layer.op import THIN_LAYERS, synthesis_layer
 from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.linear.op import grouped_linear
@@ -38,7 +40,7 @@ class Check(NamedTuple):
 def check_kernels(device: torch.device) -> Iterator[Check]:
     """One check for each kernel that can run on `device`."""
     problems = backend_problems(device)
-    for name, backend, limit, case in _cases():
+    for name, backend, limit, case in _cases(device):
         if problems[backend] is None:
             yield compare(
                 name, backend, limit, *[functools.partial(_run, case, b, device) for b in (backend, "reference")]
@@ -61,17 +63,22 @@ def _run(case: Callable[[Draw, str], Tensor], backend: str, device: torch.device
     return case(lambda *shape: torch.randn(shape, generator=random).to(device), backend)
 
 
-def _cases() -> Iterator[tuple[str, str, float, Callable[[Draw, str], Tensor]]]:
+def _cases(device: torch.device) -> Iterator[tuple[str, str, float, Callable[[Draw, str], Tensor]]]:
     yield "seeded_noise", "triton", SINGLE_LIMIT, _noise
     yield "grouped_linear", "triton", SINGLE_LIMIT, _linear
     yield "to_rgb", "triton", SINGLE_LIMIT, _rgb
     yield "feature_distance", "triton", HALF_LIMIT, _distance
     yield "feature_gradient", "triton", HALF_LIMIT, _distance_gradient
+    yield "from_rgb", "triton", HALF_LIMIT, _from_rgb
+    yield "downsample_layer", "triton", HALF_LIMIT, _downsample
+    yield "synthesis_layer with a secant", "triton", HALF_LIMIT, _paired
     half, single = torch.float16, torch.float32
     layers = [("cuda", upsample, inputs, outputs, 17, half, False) for upsample, inputs, outputs in THIN_LAYERS]
     for upsample in (False, True):
         layers += [("triton", upsample, *rest) for rest in ((32, 16, 16, half, False), (128, 16, 16, half, False))]
         layers += [("triton", upsample, 16, 16, 4, single, split) for split in (False, True)]
+        if device.type == "cuda":  # the largest tile needs a map that the interpreter would take minutes over
+            layers.append(("triton", upsample, 128, 128, 128, half, False))
     for backend, upsample, inputs, outputs, size, dtype, split in layers:
         kind = "split" if split else str(dtype).removeprefix("torch.")
         name = f"synthesis_layer {'up' if upsample else 'conv'} {inputs} to {outputs}, {kind}"
@@ -92,6 +99,24 @@ def _linear(draw: Draw, backend: str) -> Tensor:
 def _rgb(draw: Draw, backend: str) -> Tensor:
     x = Deferred(draw(2, 16, 20, 20).half(), draw(2, 2, 16))
     return to_rgb(x, draw(3, 16, 1, 1), draw(3), backend=backend)[0]
+
+
+def _from_rgb(draw: Draw, backend: str) -> Tensor:
+    return from_rgb(draw(2, 3, 20, 20), draw(16, 3, 1, 1), draw(16), dtype=torch.float16, backend=backend).raw
+
+
+def _downsample(draw: Draw, backend: str) -> Tensor:
+    return downsample_layer(draw(1, 16, 32, 32).half(), draw(32, 16, 3, 3), draw(32), backend=backend).raw
+
+
+def _paired(draw: Draw, backend: str) -> Tensor:
+    """With a step of one, rounding that moves a unit across a kink changes little."""
+    x, slope = draw(2, 1, 16, 8, 8).half()
+    y = Deferred(x, secant=Secant(x.new_ones(1), slope))
+    for upsample in (True, False):
+        weight, style, change = Weight(draw(16, 16, 3, 3), 0.1), draw(1, 32), draw(1, 32)
+        y = synthesis_layer(y, weight, style=style, options=LayerOptions(upsample), style_slope=change, backend=backend)
+    return torch.cat(y.pair())
 
 
 def _features(draw: Draw) -> Deferred:

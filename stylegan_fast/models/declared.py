@@ -4,7 +4,8 @@ Folding a gain into its parameter would change Adam's effective learning rate, a
 sharing the parameters of another project's model.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,17 @@ class DeclaredModule(nn.Module):
 
     def declared_or_none(self, name: str) -> Weight | None:
         return self.declared(name) if name in self.forms else None
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Weights that move leave their graphs useless, and those hold device memory."""
+        graphs, before = getattr(getattr(self, "executor", self), "graphs", None), self._places()
+        super()._apply(fn, recurse)
+        if graphs is not None and self._places() != before:
+            graphs.clear()
+        return self
+
+    def _places(self) -> list[tuple[torch.device, torch.dtype]]:
+        return [(tensor.device, tensor.dtype) for tensor in (*self.parameters(False), *self.buffers(False))]
 
 
 class Dense(DeclaredModule):

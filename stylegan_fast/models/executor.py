@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError, NonFiniteImageError
-from stylegan_fast.models.graphs import GraphCache, is_capturing
+from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
 from stylegan_kernels import RISK_LIMIT, Weight, best_backend
-from stylegan_kernels.backends import wants_gradient
+from stylegan_kernels.backends import is_capturing, wants_gradient
 from stylegan_kernels.library import register
 
 PRECISIONS = ("auto", "float16", "float32")

@@ -1,22 +1,36 @@
 """Replaying repeated calls as CUDA graphs."""
 
 import contextlib
+import dataclasses
 import threading
+import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from stylegan_kernels import Weight, best_backend
+from stylegan_kernels.backends import is_capturing
 
 MAX_GRAPHS = 8
+IDLE_CALLS = 256  # a full cache gives up a graph only when it has sat out this many calls: recording is dear
 MAX_SIGHTINGS = 64
 
 Function = Callable[[Sequence[Tensor | None]], Any]
 
-_capture_lock = threading.Lock()  # PyTorch allows one capture at a time in a process
+_callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_callers_lock = threading.Lock()
+
+
+def _runs_alone() -> bool:
+    """In PyTorch 2.11, a capture makes every other thread's random draws on the GPU fail."""
+    this = threading.current_thread()
+    with _callers_lock:
+        _callers.add(this)
+        return this is threading.main_thread() and all(other is this or not other.is_alive() for other in _callers)
 
 
 class CudaRecorder:
@@ -36,9 +50,8 @@ class CudaRecorder:
         """A function that replays `function`, and the outputs that each replay refills."""
         graph, pool = torch.cuda.CUDAGraph(), None if self.newest is None else self.newest.pool()
         self.stream.wait_stream(torch.cuda.current_stream())
-        with _capture_lock:
-            with torch.cuda.stream(self.stream):
-                function()  # compiles kernels and sets up this stream's library workspaces, which a capture forbids
+        with torch.cuda.stream(self.stream):  # also restores the caller's stream if the capture cannot end
+            function()  # compiles kernels and sets up this stream's library workspaces, which a capture forbids
             with torch.cuda.graph(graph, pool, self.stream, capture_error_mode="thread_local"):
                 outputs = function()
         self.newest = graph
@@ -55,10 +68,12 @@ class CudaRecorder:
                 self.last_use.record()
 
 
-class _Graph(NamedTuple):
+@dataclasses.dataclass
+class _Graph:
     replay: Callable[[], None]
     inputs: list[Tensor | None]
     outputs: Any
+    last_call: int = 0
 
 
 class GraphCache:
@@ -68,9 +83,15 @@ class GraphCache:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._recorders: dict[torch.device, CudaRecorder] = {}
-        self._graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
-        self._sightings: OrderedDict[Hashable, None] = OrderedDict()
+        self.clear()
+
+    def clear(self) -> None:
+        """Frees the graphs' memory."""
+        with self._lock:
+            self._recorders: dict[torch.device, CudaRecorder] = {}
+            self._graphs: dict[Hashable, _Graph] = {}
+            self._sightings: OrderedDict[Hashable, None] = OrderedDict()
+            self._calls, self._failed = 0, False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
@@ -97,15 +118,25 @@ class GraphCache:
             tuple([None if t is None else (t.shape, t.dtype, t.device) for t in inputs]),
             tuple([(t.data_ptr(), t.shape, t.stride(), t.dtype, *form) for t, *form in weights]),
         )
+        alone = _runs_alone()
         with self._lock:
+            self._calls += 1
             graph = self._graphs.get(key)
-            if graph is not None or self._seen_before(key):
+            if graph is not None or (alone and not self._failed and self._seen_before(key) and self._make_room()):
                 if device not in self._recorders:
                     self._recorders[device] = self.recorder_type(device)
                 with self._recorders[device].turn():
-                    yield self._replay(graph or self._record(key, device, function, inputs), key, inputs)
-                return
+                    if graph := graph or self._record(key, device, function, inputs):
+                        yield self._replay(graph, inputs)
+                        return
         yield function(inputs)
+
+    def _make_room(self) -> bool:
+        if len(self._graphs) >= MAX_GRAPHS:
+            oldest = min(self._graphs, key=lambda key: self._graphs[key].last_call)
+            if self._calls - self._graphs[oldest].last_call > IDLE_CALLS:
+                del self._graphs[oldest]
+        return len(self._graphs) < MAX_GRAPHS
 
     def _seen_before(self, key: Hashable) -> bool:
         if key in self._sightings:
@@ -118,28 +149,23 @@ class GraphCache:
 
     def _record(
         self, key: Hashable, device: torch.device, function: Function, inputs: Sequence[Tensor | None]
-    ) -> _Graph:
-        # Tensors made in inference mode could not be refilled outside it.
-        with torch.inference_mode(False), torch.no_grad():
-            kept = [None if t is None else t.clone() for t in inputs]
-            replay, outputs = self._recorders[device].record(lambda: function(kept))
+    ) -> _Graph | None:
+        try:
+            # Tensors made in inference mode could not be refilled outside it.
+            with torch.inference_mode(False), torch.no_grad():
+                kept = [None if t is None else t.clone() for t in inputs]
+                replay, outputs = self._recorders[device].record(lambda: function(kept))
+        except RuntimeError as error:  # usually memory: the same call has already run without a graph
+            self._failed = True
+            warnings.warn(f"stylegan-fast: not using further CUDA graphs for this model: {error}", stacklevel=2)
+            return None
         self._graphs[key] = _Graph(replay, kept, outputs)
-        if len(self._graphs) > MAX_GRAPHS:
-            self._graphs.popitem(last=False)
         return self._graphs[key]
 
-    def _replay(self, graph: _Graph, key: Hashable, inputs: Sequence[Tensor | None]) -> Any:
-        self._graphs.move_to_end(key)
+    def _replay(self, graph: _Graph, inputs: Sequence[Tensor | None]) -> Any:
+        graph.last_call = self._calls
         for kept, given in zip(graph.inputs, inputs, strict=True):
             if kept is not None and given is not None:
                 kept.copy_(given)
         graph.replay()
         return graph.outputs
-
-
-def is_capturing(device: torch.device) -> bool:
-    """Whether the caller is recording a CUDA graph of their own."""
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return torch.cuda.is_current_stream_capturing()

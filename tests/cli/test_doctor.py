@@ -21,8 +21,8 @@ def test_every_kernel_is_checked_and_passes(with_extension):
 
 @pytest.mark.parametrize(("fault", "message"), [(lambda y: y * 1.01, "1.0e-02"), (lambda y: y / 0, "not finite")])
 def test_a_wrong_kernel_fails_the_command(monkeypatch, fault, message):
-    run, first = noise_kernel.run, next(selftest._cases())
-    monkeypatch.setattr(selftest, "_cases", lambda: [first])
+    run, first = noise_kernel.run, next(selftest._cases(None))
+    monkeypatch.setattr(selftest, "_cases", lambda device: [first])
     monkeypatch.setattr(noise_kernel, "run", lambda *arguments: fault(run(*arguments)))
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == 1

@@ -39,6 +39,7 @@ def describe(kernel):
         "shared": kernel.metadata.shared,
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "wgmma_reads_registers": bool(re.search(r"wgmma\.mma_async[^;]*\},\s*\{", ptx)),
         "features": [word for word in ("tf32", "wgmma", "mma.sync", "cp.async", "atom.") if word in ptx],
     }
 

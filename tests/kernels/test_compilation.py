@@ -44,6 +44,7 @@ def test_triton_kernels(capability):
         assert kernel["shared"] <= SHARED_MEMORY[capability], kernel
         assert kernel["stack"] <= (SINE_STACK if kernel["name"] == "noise_kernel" else 0), kernel
         assert not {"tf32", "atom."} & set(kernel["features"]), kernel
+        assert not kernel["wgmma_reads_registers"], kernel  # Triton would overwrite them while it runs
     widest = next(kernel for kernel in kernels if kernel["name"] == "conv_kernel")
     assert {"cp.async", "wgmma" if capability == 90 else "mma.sync"} <= set(widest["features"])
 

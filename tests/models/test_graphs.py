@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from stylegan_fast.models.graphs import MAX_GRAPHS, GraphCache
+from stylegan_fast.models.graphs import IDLE_CALLS, MAX_GRAPHS, GraphCache
 from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
 
 
@@ -66,6 +67,44 @@ def test_the_cache_is_bounded_and_not_copied(G):
     assert len(copy.deepcopy(G).synthesis.executor.graphs) == 0
 
 
+def test_a_full_cache_records_again_only_when_a_graph_has_long_been_idle(G, monkeypatch):
+    recorded, record = [], GraphCache.recorder_type.record
+    monkeypatch.setattr(GraphCache.recorder_type, "record", lambda *given: recorded.append(1) or record(*given))
+    for batch in [*range(1, MAX_GRAPHS + 3)] * 6:
+        G.mapping(torch.randn(batch, 8))
+    assert len(recorded) == MAX_GRAPHS
+    for _ in range(IDLE_CALLS + 2):
+        G.mapping(torch.randn(99, 8))
+    assert len(recorded) == MAX_GRAPHS + 1
+
+
+def test_a_failed_recording_still_gives_the_images(G, monkeypatch):
+    def fail(recorder, function):
+        raise torch.OutOfMemoryError("no room for a graph")
+
+    monkeypatch.setattr(GraphCache.recorder_type, "record", fail)
+    check(G, noise_mode="const")
+    with pytest.warns(UserWarning, match="no room for a graph"):
+        check(G, noise_mode="const")
+    for _ in range(3):
+        check(G, noise_mode="const")
+
+
+def test_moving_a_model_frees_its_graphs(G):
+    for _ in range(2):
+        G.to(KERNEL_DEVICE)(torch.randn(2, 8))
+    assert len(G.synthesis.executor.graphs) == len(G.mapping.graphs) == 1
+    G.double()
+    assert len(G.synthesis.executor.graphs) == len(G.mapping.graphs) == 0
+
+
+def test_threads_never_record(G):
+    with ThreadPoolExecutor(3) as pool:
+        images = list(pool.map(lambda _: G(torch.randn(2, 8, device=KERNEL_DEVICE)), range(9)))
+    assert torch.cat(images).isfinite().all()
+    assert len(G.synthesis.executor.graphs) == 0
+
+
 def test_a_graph_recorded_in_inference_mode_serves_outside_it(G):
     with torch.inference_mode():
         for _ in range(2):
@@ -85,7 +124,7 @@ def test_side_stream(G):
 @pytest.mark.gpu
 def test_inside_a_callers_graph(G):
     z, graph = torch.randn(2, 8, device="cuda"), torch.cuda.CUDAGraph()
-    G(z, noise_mode="const")
+    G(z, noise_mode="const", force_fp32=True)
     with torch.cuda.graph(graph):
         images = G(z, noise_mode="const")
     z.normal_()

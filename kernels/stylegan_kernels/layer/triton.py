@@ -38,9 +38,8 @@ class Tile(NamedTuple):
 
 
 @functools.cache
-def _large_tile_warps(device: torch.device) -> int:
-    """Hopper multiplies straight from shared memory. Other GPUs hold operands in registers, and four warps spill."""
-    return 4 if device.type != "cpu" and torch.cuda.get_device_capability(device)[0] == 9 else 8
+def _is_hopper(device: torch.device) -> bool:
+    return device.type != "cpu" and torch.cuda.get_device_capability(device)[0] == 9
 
 
 def choose_tile(
@@ -55,7 +54,8 @@ def choose_tile(
         return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
-    large = Tile(128, 128, 64, _large_tile_warps(device) if all_outputs >= 128 else 4, 3)
+    # Hopper multiplies straight from shared memory. Other GPUs hold operands in registers, and four warps spill.
+    large = Tile(128, 128, 64, 4 if _is_hopper(device) or all_outputs < 128 else 8, 3)
     for tile in (large, Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
         if triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs) >= ENOUGH_PROGRAMS:
@@ -79,8 +79,11 @@ def _operand_dtype(call: LayerCall) -> torch.dtype:
 
 
 def _is_thin(call: LayerCall, pixels: int) -> bool:
-    narrow = call.x.raw.shape[1] <= MAX_THIN_CHANNELS and call.dtype == torch.float16
-    return narrow and pixels >= MIN_OWN_TILES_PIXELS and call.x.secant is None  # a pair's AdaIN is too dear to repeat
+    # A pair's AdaIN is too dear to repeat for each tap. On Hopper, Triton's pipeline overwrites an operand that was
+    # computed in registers while the asynchronous product may still be reading it.
+    if call.x.secant is not None or _is_hopper(call.x.raw.device):
+        return False
+    return call.x.raw.shape[1] <= MAX_THIN_CHANNELS and call.dtype == torch.float16 and pixels >= MIN_OWN_TILES_PIXELS
 
 
 def convolve(
