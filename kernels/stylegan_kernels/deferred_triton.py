@@ -36,7 +36,7 @@ def with_slope(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
 def whole_pixel_tile(channels: int, paired: bool = False) -> tuple[int, int]:
     """Pixels and channels of a tile that holds every channel of its pixels."""
     block = triton.next_power_of_2(channels)
-    return max(1, TILE_VALUES // (1 + paired) // block), block
+    return min(max(1, TILE_VALUES // (1 + paired) // block), 512), block
 
 
 def empty(like: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
