@@ -77,6 +77,7 @@ def main() -> None:
         "--metric", default="ppl_wend", choices=[name for name in sf.metrics.METRICS if "ada" not in name]
     )
     parser.add_argument("--routes", nargs="+", default=ROUTES[:2], choices=ROUTES)
+    parser.add_argument("--truth", default=TRUTH, choices=(TRUTH, "float32"), help="float32 is far quicker on a CPU")
     parser.add_argument("--cache", type=Path, default=cache_folder() / "path-length-error")
     options = parser.parse_args()
     if options.pairs < 2:
@@ -85,7 +86,7 @@ def main() -> None:
     trial = Trial(G.to(resolve_device()), sf.metrics.METRICS[options.metric])
     pairs = pairs_of(trial.metric, G, range(options.pairs))
     options.cache.mkdir(parents=True, exist_ok=True)
-    files = {route: options.cache / trial.file_name(route) for route in (TRUTH, *options.routes)}
+    files = {route: options.cache / trial.file_name(route) for route in (options.truth, *options.routes)}
     done = {route: json.loads(path.read_text()) if path.exists() else [] for route, path in files.items()}
     step = 8 if G.device.type == "cuda" or G.img_resolution <= 64 else 1
     for stop in range(step, options.pairs + step, step):  # the routes keep abreast, so a shorter run can be read off
@@ -95,7 +96,9 @@ def main() -> None:
                 with atomic_path(files[route], overwrite=True) as partial:
                     partial.write_text(json.dumps(lengths))
                 print(f"{route}: {len(lengths)} of {options.pairs}", file=sys.stderr, flush=True)
-    rows = [summary(route, done[route][: options.pairs], done[TRUTH][: options.pairs]) for route in options.routes]
+    rows = [
+        summary(route, done[route][: options.pairs], done[options.truth][: options.pairs]) for route in options.routes
+    ]
     print(f"{options.model}, {options.metric}, {options.pairs} pairs, on {G.device.type}\n\n{table(rows)}")
     sys.exit(any(row["Within its bound"] == "NO" for row in rows))
 
