@@ -35,6 +35,7 @@ class Tile(NamedTuple):
     inputs: int
     warps: int
     stages: int
+    registers: int | None = None  # a limit; with none, ptxas spills a few to fit one more block
 
 
 @functools.cache
@@ -48,7 +49,7 @@ def choose_tile(
     """`positions` counts the whole batch. Every tile fits the 99 KB of shared memory of compute capability 8.6."""
     all_inputs, all_outputs = (max(16, triton.next_power_of_2(size)) for size in (inputs, outputs))
     if dtype == torch.float32:
-        return Tile(64, min(all_outputs, 64), 16, 8 if all_outputs >= 64 else 4, 3)
+        return Tile(64, min(all_outputs, 32 if inputs % 8 else 64), 16, 4, 3, registers=255)
     if inputs % 8:  # loads are then of single values, each with its own address, and a larger tile would spill
         block = all_inputs if thin else min(all_inputs, 32)
         return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
@@ -112,6 +113,7 @@ def convolve(
         steps_of(call.x), moments, *epilogue_of(call), *xs[0].shape[1:3], group_positions, outputs, inputs,
         fused, upsample, strided, raw, raw and call.x.pixel_norm,
         block_positions, tile.outputs, tile.inputs, num_warps=tile.warps, num_stages=tile.stages,
+        maxnreg=tile.registers,
     )  # fmt: skip
     return defer_adain(ys, moments if fused else finish(products, ys, call), call)
 
