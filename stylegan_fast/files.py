@@ -9,6 +9,11 @@ from pathlib import Path
 from stylegan_fast.errors import InputError
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With a leading ~ expanded. Path's own method raises for a name such as ~draft."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextlib.contextmanager
 def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Yields a hidden path to write to, which becomes `path` if the block ends without an error."""

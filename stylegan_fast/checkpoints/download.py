@@ -11,7 +11,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColu
 
 from stylegan_fast.checkpoints.containers import check_size
 from stylegan_fast.errors import CheckpointError, InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import atomic_path, user_path
 
 CACHE_VARIABLE = "STYLEGAN_FAST_CACHE"
 TIMEOUTS = (5, 60)  # seconds to connect, and between bytes
@@ -19,7 +19,7 @@ TIMEOUTS = (5, 60)  # seconds to connect, and between bytes
 
 def cache_folder() -> Path:
     if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(chosen).expanduser()
+        return user_path(chosen)
     import pooch
 
     return Path(pooch.os_cache("stylegan-fast"))

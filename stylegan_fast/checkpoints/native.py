@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -16,7 +15,7 @@ from stylegan_fast.checkpoints.formats.assembly import DiscriminatorBlueprint
 from stylegan_fast.checkpoints.reading import AbsentError
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError, InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import atomic_path, user_path
 from stylegan_fast.models.blueprint import Blueprint
 from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
 from stylegan_fast.models.declared import declared_weights
@@ -49,7 +48,7 @@ def save_discriminator(D: Discriminator, path: str | os.PathLike[str], *, overwr
 def save_networks(
     path: str | os.PathLike[str], G: Generator | None, D: Discriminator | None, credit: str, overwrite: bool
 ) -> None:
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for a name such as ~draft)
+    path = user_path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the file's name, such as {path / 'network.safetensors'}")
     header: dict[str, Any] = {"version": 1 if D is None else 2}

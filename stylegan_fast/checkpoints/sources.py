@@ -11,6 +11,7 @@ from typing import NamedTuple
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder, download, drive_url
 from stylegan_fast.errors import CheckpointError, InputError
+from stylegan_fast.files import user_path
 
 Source = str | os.PathLike[str]
 
@@ -46,7 +47,7 @@ def locate(source: Source) -> tuple[Path, str]:
     text = os.fspath(source)
     if re.match(r"(?i)\s*https?://", text):
         return _fetch_url(text.strip()), ""
-    path, name = Path(os.path.expanduser(text)), text.strip().lower()  # noqa: PTH111 (Path's raises for ~draft)
+    path, name = user_path(text), text.strip().lower()
     if os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
         return path, ""
     if name == "demo":

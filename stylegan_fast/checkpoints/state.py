@@ -45,7 +45,7 @@ class State:
         """The kernels have the [1, 2, 1] filter built in."""
         for match in self.matching(pattern):
             kernel = self.take(match.string, 4)
-            taps = torch.tensor([0.25, 0.5, 0.25], device="cpu")
+            taps = torch.tensor([0.25, 0.5, 0.25], dtype=torch.float32, device="cpu")
             if kernel.shape[2:] != (3, 3) or not torch.allclose(kernel.float().cpu(), torch.outer(taps, taps)):
                 raise CheckpointError(f"tensor {match.string} is not the [1, 2, 1] blur, the only one supported")
 

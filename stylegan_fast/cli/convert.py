@@ -1,8 +1,6 @@
 """`stylegan-fast convert`: any supported checkpoint to our own format."""
 
 import json
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +8,7 @@ import typer
 from stylegan_fast.cli.info import NetworkOrArgument, Resolution
 from stylegan_fast.cli.options import Json, Overwrite
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import refuse_existing
+from stylegan_fast.files import refuse_existing, user_path
 
 
 def convert(
@@ -27,8 +25,8 @@ def convert(
     given = files if network is None else [network, *files]
     if len(given) != 2:
         raise InputError("give one source and one output, as in: stylegan-fast convert network.pkl network.safetensors")
-    source, output = given[0], Path(os.path.expanduser(given[1]))  # noqa: PTH111 (Path's raises for ~draft)
-    if output.resolve() == Path(os.path.expanduser(source)).resolve():  # noqa: PTH111
+    source, output = given[0], user_path(given[1])
+    if output.resolve() == user_path(source).resolve():
         raise InputError(f"{output} is the source, and converting keeps only its networks; choose another name")
     if not overwrite and not output.is_dir():
         refuse_existing(output)  # before a long download

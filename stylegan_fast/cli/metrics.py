@@ -11,7 +11,7 @@ import typer
 
 from stylegan_fast.cli import options
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import refuse_existing
+from stylegan_fast.files import refuse_existing, user_path
 
 NAMES = "ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (each also with _ada at the end) or ppl2_wend; several with commas."
 
@@ -42,7 +42,7 @@ def metrics(
     settings = {"samples": samples, "seed": seed, "labels": label, "noise_mode": noise_mode}
     chosen = dict.fromkeys(find_metric(name, **settings) for name in wanted)
     if histogram is not None:
-        histogram = histogram.expanduser()
+        histogram = user_path(histogram)
         if histogram.suffix.lower() != ".png":
             raise InputError(f"{histogram} should end in .png")
         if not overwrite:

@@ -12,7 +12,9 @@ from stylegan_fast.cli import options
 
 def sample(
     network: options.Network = "demo",
-    seeds: Annotated[str | None, typer.Option(help="Seeds and ranges, such as 0-99,123.")] = None,
+    seeds: Annotated[
+        list[str] | None, typer.Option(help="Seeds and ranges, such as 0-99,123. May be repeated.")
+    ] = None,
     latents: Annotated[
         Path | None, typer.Option("--latents", "--projected-w", help="Instead of seeds, a .npz or .npy of z or w.")
     ] = None,
@@ -39,7 +41,7 @@ def sample(
     from stylegan_fast.progress import progress_bar
     from stylegan_fast.sampling import torchrun_ranks, write_samples
 
-    parsed = None if seeds is None else Seeds(seeds)  # a typing mistake should not wait for a download
+    parsed = Seeds(",".join(seeds)) if seeds else None  # a typing mistake should not wait for a download
     with torchrun_ranks() as ranks:
         G = load_generator(network, device=device, precision=precision)
         description = "sampling" if ranks.size == 1 else f"sampling (rank 0 of {ranks.size})"

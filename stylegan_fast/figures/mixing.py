@@ -9,7 +9,7 @@ from stylegan_fast.figures.drawing import draw, few_seeds, seed_labels, seed_ws
 from stylegan_fast.figures.layers import LayersLike, named_layers, parse_layers
 from stylegan_fast.figures.sheet import Group, Sheet, tile_size
 from stylegan_fast.latents import SeedsLike
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.sampling.stream import Look
 
 
@@ -27,6 +27,7 @@ def mix(
 
     Each of `layers` gives a block of rows: "coarse", "middle" or "fine" (by default all three), "0-3,6", or integers.
     """
+    require_generator(G)
     if G.num_ws == 1:
         raise InputError("this network has no styles to mix: its latent enters at the first layer only")
     rows, columns = few_seeds(rows), few_seeds(columns)

@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import GifImagePlugin, Image
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import atomic_path, user_path
 
 _MAX_FPS = {".gif": 50, ".mp4": 240}  # browsers slow a GIF down if its frames are shorter than 20 ms
 
@@ -36,7 +36,7 @@ def save_video(
 def _writing(
     path: str | os.PathLike[str], suffixes: Iterable[str], overwrite: bool
 ) -> contextlib.AbstractContextManager[Path]:
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} should end in {' or '.join(suffixes)}")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from stylegan_fast.figures.drawing import draw, few_seeds, seed_labels, seed_ws
 from stylegan_fast.figures.layers import Layers, named_layers
 from stylegan_fast.figures.sheet import Group, Sheet, require_few, tile_size
 from stylegan_fast.latents import SeedsLike
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.sampling.stream import Look
 
 # Black through red and yellow to white: brightness rises all the way, so the map also reads in grey.
@@ -33,6 +33,7 @@ def noise(
 ) -> Image.Image:
     """For each seed: `shown` draws of the noise, the per-pixel standard deviation over `realizations` of them, and
     the stored noise in all, no, the fine and the coarse layers."""
+    require_generator(G)
     if not G.config.noise:
         raise InputError("this network has no noise inputs")
     seeds, size = few_seeds(seeds), tile_size(G.img_resolution, size, most=1024)

@@ -20,6 +20,7 @@ from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
 from stylegan_fast.metrics.metric import Job, Result
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
+from stylegan_fast.models.arguments import as_tensor
 from stylegan_fast.models.noise import choose_noise
 from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
 from stylegan_fast.perception.vgg_weights import VGG_VARIABLE, fingerprint
@@ -246,7 +247,7 @@ def _default_lpips(named_file: str | None, device: torch.device, dtype: torch.dt
 
 def _as_tensor(values: Any) -> Tensor:
     """Python's numbers keep their digits."""
-    return values.detach() if isinstance(values, Tensor) else torch.tensor(values, dtype=torch.float64, device="cpu")
+    return values.detach() if isinstance(values, Tensor) else as_tensor(values).double()
 
 
 def _require_finite(lengths: Tensor) -> Tensor:

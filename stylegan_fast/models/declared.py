@@ -5,7 +5,7 @@ sharing the parameters of another project's model.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,18 @@ class DeclaredModule(nn.Module):
 
     def declared_or_none(self, name: str) -> Weight | None:
         return self.declared(name) if name in self.forms else None
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["gains"] = {name: form[0] for name, form in self.forms.items()}
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
+        """Weights from a model with other gains keep their effective values."""
+        for name, gain in local_metadata.get("gains", {}).items():
+            if name in self.forms and prefix + name in state_dict and gain != self.forms[name][0]:
+                state_dict[prefix + name] = state_dict[prefix + name] * (gain / self.forms[name][0])
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Weights that move leave their graphs useless, and those hold device memory."""

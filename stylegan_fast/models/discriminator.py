@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.models.arguments import as_input
+from stylegan_fast.models.arguments import as_input, as_tensor
 from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.declared import set_gains
 from stylegan_fast.models.discriminator_layers import Block, DownBlock, LastBlock, run_fused
@@ -87,7 +87,7 @@ class Discriminator(nn.Module):
         return self.b4(run_fused(modules, x, force_fp32))
 
     def _accept(self, images: Tensor) -> Tensor:
-        images = images if isinstance(images, Tensor) else torch.tensor(images)
+        images = as_tensor(images)
         if not images.is_floating_point():
             raise InputError(f"images are {images.dtype}; expected floats in about [-1, 1], such as bytes / 127.5 - 1")
         shape = None, self.img_channels, self.img_resolution, self.img_resolution

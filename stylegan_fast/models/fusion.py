@@ -151,10 +151,26 @@ def advance(
             groups = [state.rows(slice(first, first + most)) for first in range(0, batch, most)]
             return [part for group in groups for part in advance(steps, group, arithmetic, budget, end, at)]
         dtype, split = SPLIT if arithmetic == HALF and step.sensitive else arithmetic
-        terms = step.weight, step.bias, state.styles[at], _noise_map(step, state.noise), step.noise_strength
-        x = synthesis_layer(state.x, *terms, step.options, dtype=dtype, split=split, style_slope=state.style_slopes[at])
+        x, options, bias, noise = state.x, step.options, step.bias, _noise_map(step, state.noise)
+        if step.weight is None and options.instance_norm:
+            x = _centred_first_map(x, step, noise, dtype)
+            options, bias, noise = options._replace(slope=1.0, pixel_norm=False), None, None
+        terms = step.weight, bias, state.styles[at], noise, step.noise_strength
+        x = synthesis_layer(x, *terms, options, dtype=dtype, split=split, style_slope=state.style_slopes[at])
         state = state._replace(x=x)
     return [end(state.x)]
+
+
+def _centred_first_map(x: Deferred, step: Step, noise: Tensor | None, dtype: torch.dtype) -> Deferred:
+    """The first layer up to its instance norm, less its first pixel.
+
+    This map is constant before training. Its scale is then 1e4, and a deferred shift would cancel even in float32.
+    """
+    options = step.options._replace(instance_norm=False)
+    y = synthesis_layer(x, None, step.bias, None, noise, step.noise_strength, options, dtype=dtype)
+    maps = [y.activation()] if y.secant is None else y.pair()
+    secant = None if y.secant is None else y.secant._replace(raw=maps[1])
+    return Deferred(maps[0] - maps[0][:, :, :1, :1], secant=secant)
 
 
 def _noise_map(step: Step, noise: Noise) -> Tensor | None:

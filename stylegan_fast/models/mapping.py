@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.models.arguments import as_input
+from stylegan_fast.models.arguments import as_input, checked_psi
 from stylegan_fast.models.config import GeneratorConfig
 from stylegan_fast.models.declared import DeclaredModule, Dense, random_normal
 from stylegan_fast.models.graphs import GraphCache
@@ -65,9 +65,10 @@ class MappingNetwork(DeclaredModule):
         """`ws` [N, num_ws, w_dim], with the layers before `cutoff` (all, if None) scaled by `psi` about `w_avg`."""
         if cutoff is not None and cutoff < 0:
             raise InputError(f"truncation_cutoff is {cutoff}; expected a number of layers, or None for all")
-        if psi == 1:
+        share = checked_psi(psi)
+        if not isinstance(share, Tensor) and share == 1:
             return ws
-        moved = self.w_avg.to(ws.dtype).lerp(ws[:, :cutoff], psi)
+        moved = self.w_avg.to(ws.dtype).lerp(ws[:, :cutoff], share.to(ws) if isinstance(share, Tensor) else share)
         return moved if cutoff is None else torch.cat([moved, ws[:, cutoff:]], 1)
 
     def _replayed(self, z: Tensor, c: Tensor | None) -> Tensor:

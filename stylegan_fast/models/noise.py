@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.models.arguments import as_tensor
 
 NOISE_MODES = ("random", "const", "none")
 
@@ -37,7 +39,7 @@ def choose_noise(
         return Noise(stored=mode == "const")
     if seeds is None:
         return Noise(seeds=torch.randint(2**62, (batch,), device=device))
-    seeds = torch.as_tensor(seeds)
+    seeds = as_tensor(seeds) if isinstance(seeds, np.ndarray) else torch.as_tensor(seeds)
     if seeds.shape != (batch,) or (batch and seeds.is_floating_point()):
         raise InputError(f"noise_seeds has shape {list(seeds.shape)} and type {seeds.dtype}; expected {batch} integers")
     return Noise(seeds=seeds.to(device, torch.int64))

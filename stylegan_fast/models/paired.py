@@ -120,8 +120,8 @@ def image_difference(
         both = draw(blocks, window)
     else:  # enlarging and fading are linear, so they act alike on images and on differences
         both = F.interpolate(draw(blocks, None), size)
-        if lod % 1:
-            both = both.lerp(F.interpolate(draw(blocks - 1, None), size), lod % 1)
+        if fade := lod - math.floor(lod):
+            both = both.lerp(F.interpolate(draw(blocks - 1, None), size), fade)
         both = both[:, :, top:bottom, left:right]
     return both[:, : synthesis.img_channels], both[:, synthesis.img_channels :]
 

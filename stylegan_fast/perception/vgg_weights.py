@@ -12,6 +12,7 @@ from stylegan_fast.checkpoints.containers import Checkpoint, open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder
 from stylegan_fast.checkpoints.sources import Source, blaming
 from stylegan_fast.errors import CheckpointError
+from stylegan_fast.files import user_path
 
 VGG_VARIABLE = "STYLEGAN_FAST_VGG16"
 REPOSITORY, FILE, REVISION = "timm/vgg16.tv_in1k", "model.safetensors", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
@@ -84,7 +85,7 @@ def _pick(checkpoint: Checkpoint, shapes: Mapping[str, tuple[int, ...]], expecte
 
 
 def _existing(source: Source, origin: str) -> Path:
-    path = os.path.expanduser(source)  # noqa: PTH111 (Path's raises for ~draft)
+    path = str(user_path(source))
     if not os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
         raise CheckpointError(f"{origin} is {path!r}, which is not a file")
     return Path(path)

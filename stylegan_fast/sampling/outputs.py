@@ -51,6 +51,9 @@ class Output:
         """The positions in a block that are still to be made."""
         raise NotImplementedError
 
+    def check_room(self) -> None:
+        """Raises if the output is known not to fit, even in place of its earlier version."""
+
     def prepare(self) -> None:
         """Runs on one rank, before any rank starts."""
 
@@ -202,16 +205,25 @@ class Array(Output):
     def pattern(self) -> str:
         return r"images\.npy|\.images\.npy\.data"
 
+    @property
+    def _size(self) -> int:
+        return len(self._header) + len(self.source) * self._image_bytes
+
+    def check_room(self) -> None:
+        if self.folder.is_dir():
+            held = sum(path.stat().st_size for path in (self._final, self._data) if path.exists())
+            if self._size > (free := shutil.disk_usage(self.folder).free + held):
+                needed = f"{self._size / 1e9:,.1f} GB"
+                raise InputError(f"{self._final} needs {needed}, but its disk has {free / 1e9:,.1f} GB free")
+
     def prepare(self) -> None:
-        size = len(self._header) + len(self.source) * self._image_bytes
         if _is_written(self._final) or (self._data.exists() and self._done.exists()):
             return
-        if size > (free := shutil.disk_usage(self.folder).free):
-            raise InputError(f"{self._final} needs {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free")
+        self.check_room()
         self._done.write_bytes(b"")
         with atomic_path(self._data, overwrite=True) as partial, partial.open("wb") as file:
             file.write(self._header)
-            file.truncate(size)
+            file.truncate(self._size)
 
     def missing(self, block: np.ndarray) -> Iterable[int]:
         if _is_written(self._final):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.files import user_path
 from stylegan_fast.latents import Seeds, SeedsLike, seeds_to_z
 from stylegan_fast.models.generator import Generator
 
@@ -112,7 +113,7 @@ def choose_source(G: Generator, seeds: SeedsLike | None, latents: Any, space: st
 
 def load_latents(G: Generator, path: str | os.PathLike[str], space: str | None = None) -> StoredLatents:
     """Latents from a .npy file, or from the array named w, ws, dlatents or z (or the only array) of a .npz file."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         key, values = _read(path, space)
     except InputError:

@@ -1,7 +1,6 @@
 """Streaming batches of images. The next batch's latents and the last one's copy to the host overlap synthesis."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,7 +12,8 @@ from torch import Tensor
 from stylegan_fast.batching import choose_batch_size, in_batches, one_ahead
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.latents import SeedsLike, one_hot_labels
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.arguments import checked_psi
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.noise import NOISE_MODES
 from stylegan_fast.sampling.sources import SeededLatents, Source, choose_source
 
@@ -28,8 +28,8 @@ class Look:
     noise_mode: str = "const"
 
     def check(self, G: Generator, space: str = "z") -> None:
-        if not math.isfinite(self.truncation_psi):
-            raise InputError(f"psi is {self.truncation_psi}; expected a finite number")
+        require_generator(G)
+        checked_psi(self.truncation_psi)
         if self.truncation_cutoff is not None and self.truncation_cutoff < 0:
             raise InputError(f"the truncation cutoff is {self.truncation_cutoff}; expected a number of layers")
         if self.noise_mode not in NOISE_MODES:
@@ -80,6 +80,7 @@ def sample(
         batch_size: by default, chosen from the model and the device.
         on_device: leave the images on the model's device instead of copying them to the host.
     """
+    require_generator(G)
     look, size = Look(truncation_psi, truncation_cutoff, label, noise_mode), choose_batch_size(G, batch_size)
     requests: Iterable[tuple[Source, np.ndarray]]
     if isinstance(seeds, Iterator) and latents is None and space is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,8 +14,10 @@ import numpy as np
 
 from stylegan_fast.batching import choose_batch_size, in_batches, require_positive
 from stylegan_fast.errors import InputError
+from stylegan_fast.files import user_path
 from stylegan_fast.latents import SeedsLike
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.sampling.manifest import claim, fingerprint, manifest_path, read_settings
@@ -65,14 +68,21 @@ def write_samples(
         ranks: from `torchrun_ranks`, to share the work; every rank must then make this call.
         progress: called with (images done, images in all), counting this rank's share.
     """
+    require_generator(G)
     started, ranks = time.perf_counter(), ranks or Ranks()
     source = choose_source(G, seeds, latents, space)
     look = Look(truncation_psi, truncation_cutoff, label, noise_mode)
     look.check(G, source.space)
     batch_size, shape = choose_batch_size(G, batch_size), (G.img_resolution, G.img_resolution, G.img_channels)
-    output = choose_output(format, Path(outdir).expanduser(), source, shape, quality, shard_size, columns)
+    output = choose_output(format, user_path(outdir), source, shape, quality, shard_size, columns)
     workers = min(output.max_workers, os.cpu_count() or 1) if workers is None else require_positive("workers", workers)
     settings = _settings(G, look) | output.settings
+    if not all(is_plain(module, type(module)) for module in G.modules()):
+        # Nothing can tell what a hook does, so no other run has these settings.
+        settings["hooks"] = f"of run {ranks.total(0 if ranks.rank else secrets.randbits(32)):08x}"
+    if overwrite and ranks.rank == 0:  # a run that cannot succeed must fail before it deletes anything
+        output.check_room()
+        list(render(G, [(source, np.arange(1))], look))
 
     with claim(output, settings, overwrite) if ranks.rank == 0 else contextlib.nullcontext():
         if ranks.rank == 0:

@@ -89,6 +89,32 @@ def test_weights_never_go_stale(G, z, change):
     assert relative_error(after, copy.deepcopy(G).double()(z, noise_mode="const")) < 1e-5
 
 
+def test_an_untrained_model_is_precise():
+    G, z = sf.Generator(sf.GeneratorConfig(widths=(16, 16, 8))).eval(), torch.randn(2, 512)
+    assert relative_error(G(z), copy.deepcopy(G).double()(z)) < 1e-5
+
+
+def test_a_state_dict_keeps_its_meaning_under_other_gains(z, tmp_path):
+    source, target = (
+        tiny_generator(gains=(("synthesis.b8.conv1.weight", 3.0), ("mapping.fc0.bias", 1.0))),
+        tiny_generator(1),
+    )
+    torch.save(source.state_dict(), tmp_path / "state.pt")
+    target.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
+    assert relative_error(target(z, noise_mode="const"), source(z, noise_mode="const")) < 1e-5
+
+
+def test_arguments_as_numpy_and_torch_give_them(G, z):
+    expected = G(z.flip(0), truncation_psi=0.5, noise_seeds=[4, 3, 2, 1, 0])
+    for psi in (np.array(0.5), np.float32(0.5), torch.tensor([0.5])):
+        assert (
+            relative_error(G(z.cpu().numpy()[::-1], truncation_psi=psi, noise_seeds=np.arange(5)[::-1]), expected)
+            < 1e-6
+        )
+    psi = torch.tensor(1.0, requires_grad=True)
+    assert torch.autograd.grad(G(z, truncation_psi=psi).square().sum(), psi)[0] != 0
+
+
 def test_copies_are_independent(G, z):
     images = G(z, noise_mode="const")
     for other in (copy.deepcopy(G), pickle.loads(pickle.dumps(G))):
@@ -138,6 +164,8 @@ def test_threads_share_a_model(G):
         ({"z": torch.zeros(8)}, r"z has shape \[8\]; this model takes \[N, 8\]"),
         ({"noise_mode": "fixed"}, "noise_mode is 'fixed'"),
         ({"noise_seeds": [1]}, "expected 2 integers"),
+        ({"truncation_psi": None}, "psi is None"),
+        ({"truncation_psi": 1e39}, "one finite number"),
         ({"lod": 3}, "levels of detail 0 to 2"),
         ({"truncation_psi": 0.5, "truncation_cutoff": -1}, "truncation_cutoff is -1"),
     ],

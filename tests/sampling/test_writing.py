@@ -221,3 +221,34 @@ def test_pinned_buffers_are_not_reused_while_they_are_being_written(tmp_path, fo
     write_samples(on_gpu, tmp_path, "0-1023", format=format, batch_size=16, shard_size=100)
     expected = torch.cat(list(sf.sample(on_gpu, "0-1023", batch_size=16, on_device=True)))
     assert_same_images(read_images(tmp_path, format), expected.cpu())
+
+
+@pytest.mark.parametrize(
+    ("format", "change"),
+    [("npy", {"seeds": "0-4294967295"}), ("png", {"truncation_psi": 1e39}), ("png", {"truncation_psi": 1e29})],
+)
+def test_an_overwrite_that_cannot_succeed_deletes_nothing(tmp_path, format, change):
+    model = tiny_generator(instance_norm=False)
+    write_samples(model, tmp_path, "0-2", format=format)
+    before = contents(tmp_path)
+    with pytest.raises(sf.InputError):
+        write_samples(model, tmp_path, **{"seeds": "0-2"} | change, format=format, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_images_edited_by_a_hook_are_never_taken_for_others(tmp_path):
+    write_samples(G, tmp_path, "0-1")
+    with G.synthesis.b8.register_forward_hook(lambda module, inputs, x: -x):
+        with pytest.raises(sf.InputError, match="hooks"):
+            write_samples(G, tmp_path, "0-1")
+        assert write_samples(G, tmp_path, "0-1", overwrite=True).written == 2
+        with pytest.raises(sf.InputError, match="hooks"):
+            write_samples(G, tmp_path, "0-1")
+
+
+def test_a_folder_may_start_with_a_tilde_and_other_models_are_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_samples(G, "~draft", "0")
+    assert (tmp_path / "~draft" / "seed0000.png").exists()
+    with pytest.raises(sf.InputError, match="not a Linear"):
+        sf.sample(torch.nn.Linear(1, 1), [0])

@@ -23,7 +23,7 @@ from stylegan_fast.models.blueprint import Blueprint
 from stylegan_kernels import Weight
 
 GENERATOR = r"generator\.progression\.\d+\.adain"  # names that only its generator has
-_WHICH_SIZE = "the file does not show which size was trained; pass --resolution (resolution=)"
+_WHICH_SIZE = "the file does not show which size was trained; pass resolution=, or convert it with --resolution"
 
 
 def read(tensors: Mapping[str, Tensor], *, resolution: int) -> Blueprint:
