@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.work import Work
+from stylegan_kernels.host_memory import spare_blocks
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
@@ -72,6 +73,7 @@ def peak_bytes(run: Run) -> int:
         before = torch.cuda.memory_allocated()
         run()
         return torch.cuda.max_memory_allocated() - before
+    spare_blocks.clear()  # so that they are counted
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         run()
     assert profile.kineto_results is not None

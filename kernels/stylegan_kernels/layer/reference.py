@@ -4,13 +4,13 @@ It rounds where the kernels round. Epilogues work in place, because on a CPU a n
 faults than a pass over it. A list of maps holds the values and, if there is a secant, the slopes.
 """
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_kernels.backends import tensors_in, wants_gradient
 from stylegan_kernels.deferred import PIXEL_NORM_EPSILON, Deferred, pixel_norm, wide_dtype
+from stylegan_kernels.host_memory import reused_empty
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference_adain import Moments, defer_adain, measure, merge
 from stylegan_kernels.secant import leaky_relu_slope, normalised
@@ -40,10 +40,8 @@ def runs_plainly_on_cpu(call: LayerCall) -> bool:
 
 def _in_bands(call: LayerCall, band_rows: int) -> tuple[list[Tensor], Moments | None]:
     batch, channels, height, width = call.output_shape
-    # Unlike PyTorch, NumPy asks the system for huge pages, which are several times cheaper to touch first.
-    shape = (batch, height, width, channels * call.dtype.itemsize)
-    memories = [torch.from_numpy(np.empty(shape, np.uint8)) for _ in range(call.points)]
-    raws, parts = [memory.view(call.dtype).permute(0, 3, 1, 2) for memory in memories], []
+    raws = [reused_empty((batch, height, width, channels), call.dtype).permute(0, 3, 1, 2) for _ in range(call.points)]
+    parts = []
     for top in range(0, height, band_rows):
         bands = _band(call, top, min(top + band_rows, height))
         for raw, band in zip(raws, bands, strict=True):
