@@ -116,5 +116,5 @@ def _blur(x: Tensor) -> Tensor:
 def filter_channels(x: Tensor, taps: tuple[float, ...], padding: int) -> Tensor:
     """The same filter on every channel."""
     line = torch.stack([x.new_full((), tap) for tap in taps])  # no host copy, which a CUDA graph would refuse
-    kernel = torch.outer(line, line).repeat(x.shape[1], 1, 1, 1)
+    kernel = torch.outer(line, line).expand(x.shape[1], 1, -1, -1).contiguous()
     return conv2d(x, kernel, padding=padding, groups=x.shape[1])

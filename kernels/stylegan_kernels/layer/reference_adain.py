@@ -3,6 +3,7 @@
 With a secant, the moments have slopes too. That of the variance is the covariance of d and 2x + h d.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -85,9 +86,11 @@ def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     if y.device.type != "cpu" or y.requires_grad or torch.compiler.is_compiling() or height * width < 1024:
         return torch.var_mean(y, (2, 3), correction=0)
     # On a CPU, batch norm's statistics are ten times faster than var_mean. It sums naively, so it is given
-    # one column of pixels at a time, and the columns are merged here.
-    columns = y.permute(0, 2, 3, 1).reshape(batch, height, width * channels)
+    # the pixels in columns of a few thousand at most, and the columns are merged here.
+    across = math.gcd(height * width, 1 << (height * width // 2048).bit_length())
+    across = across if across * 2048 >= height * width else width
+    columns = y.permute(0, 2, 3, 1).reshape(batch, -1, across * channels)
     stats = torch.stack([torch.stack(torch.batch_norm_update_stats(sample, None, None, 0.0)) for sample in columns])
-    means, variances = stats.view(batch, 2, width, channels).permute(1, 2, 0, 3)
+    means, variances = stats.view(batch, 2, across, channels).permute(1, 2, 0, 3)
     mean = means.mean(0)
     return (variances + (means - mean).square()).mean(0), mean

@@ -9,15 +9,24 @@ _WORD = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
+_CPU_PIECE = 2**16  # counters
 
 
 def run(seeds: Tensor, layer: int, height: int, width: int) -> Tensor:
     pixels = height * width
     counters = torch.arange((pixels + 3) // 4, device=seeds.device)
-    # 23 bits and a half are exact in float32, and never 0 or 1.
-    a, b, c, d = (((word >> 9).float() + 0.5) * 2.0**-23 for word in philox(seeds, counters, layer))
-    normals = torch.stack([*_box_muller(a, b), *_box_muller(c, d)], 2)
+    # On a CPU, the hundred passes are made over a piece that fits the cache.
+    piece = max(_CPU_PIECE // max(1, seeds.shape[0]), 1024) if seeds.is_cpu else counters.shape[0]
+    pieces = [_normals(seeds, some, layer) for some in counters.split(piece)]
+    normals = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
     return normals.flatten(1)[:, :pixels].reshape(seeds.shape[0], 1, height, width)
+
+
+def _normals(seeds: Tensor, counters: Tensor, layer: int) -> Tensor:
+    """[seeds, counters, 4]."""
+    # 23 bits and a half are exact in float32, and never 0 or 1.
+    a, b, c, d = ((word >> 9).float().add_(0.5).mul_(2.0**-23) for word in philox(seeds, counters, layer))
+    return torch.stack([*_box_muller(a, b), *_box_muller(c, d)], 2)
 
 
 def philox(seeds: Tensor, counters: Tensor, layer: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -25,7 +34,7 @@ def philox(seeds: Tensor, counters: Tensor, layer: int) -> tuple[Tensor, Tensor,
     rounds = torch.arange(_ROUNDS, device=seeds.device)[:, None, None]
     low_keys = (seeds[:, None] & _WORD) + rounds * _KEY_STEPS[0]
     high_keys = (seeds[:, None] >> 32) + rounds * _KEY_STEPS[1]
-    c0 = counters.repeat(seeds.shape[0], 1)
+    c0 = counters.expand(seeds.shape[0], -1).clone()
     c1, c2, c3 = torch.full_like(c0, layer), torch.zeros_like(c0), torch.zeros_like(c0)
     for low_key, high_key in zip(low_keys, high_keys, strict=True):
         # Products wrap modulo 2^64. Stray high bits are masked only where they would be multiplied.
@@ -37,5 +46,5 @@ def philox(seeds: Tensor, counters: Tensor, layer: int) -> tuple[Tensor, Tensor,
 
 
 def _box_muller(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    radius, angle = torch.sqrt(-2 * torch.log(u)), 2 * math.pi * v
-    return radius * torch.cos(angle), radius * torch.sin(angle)
+    radius, angle = u.log_().mul_(-2).sqrt_(), v.mul_(2 * math.pi)
+    return torch.cos(angle).mul_(radius), angle.sin_().mul_(radius)
