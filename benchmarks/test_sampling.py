@@ -23,7 +23,7 @@ from tests.support import random_generator, relative_error
 
 SIZE = 1024 if GPU else 256
 TABLE = f"`sample`, StyleGAN {SIZE} px"
-COUNTS = {"npy": 2048, "png": 512, "jpg": 1024} if GPU else {"npy": 12, "png": 12, "jpg": 12}
+COUNTS = {"npy": 2048, "png": 512, "jpg": 1024} if GPU else {"npy": 48, "png": 24, "jpg": 24}
 LOOP_COUNT = 8 if GPU else 4
 JPEG_QUALITY = 95  # that of `sample`; Pillow ignores it for PNG
 

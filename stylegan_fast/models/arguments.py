@@ -18,7 +18,7 @@ def as_tensor(values: Any) -> Tensor:
 
 def checked_psi(psi: Any) -> float | Tensor:
     """A tensor stays one, for its gradient."""
-    if isinstance(psi, np.ndarray | np.generic) and psi.size == 1:
+    if isinstance(psi, (np.ndarray, np.generic)) and psi.size == 1:
         psi = psi.item()
     if isinstance(psi, Tensor) and psi.numel() == 1:
         return psi.reshape(())

@@ -105,7 +105,7 @@ def test_a_bare_wrapped_state_dict_loads(path, case):
     safetensors.torch.save_file({f"module.{n}": t.clone() for n, t in whole(case)["discriminator"].items()}, path)
     given = expected(case)
     if case == "rosinality":
-        assert "pass --resolution" in cause(path)
+        assert "pass resolution=" in cause(path)
     assert "resolution is 2048" in cause(path, resolution=2048)
     D = load_d(path, resolution=given["d_input"].shape[2])
     torch.testing.assert_close(D(given["d_input"]), given["d_score"], rtol=0, atol=2e-4)

@@ -3,6 +3,7 @@ import json
 import shutil
 import tarfile
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 
 import stylegan_fast as sf
 from stylegan_fast.sampling import outputs, write_samples
+from stylegan_fast.sampling.stream import Look
 from tests.sampling.images import assert_same_images, nvidia_images, read_image, read_images, sampled
 from tests.support import ROOT, tiny_generator
 
@@ -58,14 +60,15 @@ def test_names(tmp_path):
 
 @pytest.mark.parametrize(("format", "kept"), [("png", 6), ("npy", 6), ("tar", 4), ("grid", 0)])
 def test_an_interrupted_run_resumes(tmp_path, format, kept):
-    batches = iter(range(2))
+    batches, ws = iter(range(2)), Look.ws
 
-    def interrupt_the_third_batch(*_):
+    def interrupt_the_third_batch(*arguments):
         if next(batches, None) is None:
             raise KeyboardInterrupt
+        return ws(*arguments)
 
     options = SMALL | {"format": format, "noise_mode": "random"}
-    with G.synthesis.register_forward_pre_hook(interrupt_the_third_batch), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Look, "ws", interrupt_the_third_batch), pytest.raises(KeyboardInterrupt):
         write_samples(G, tmp_path, "0-15", **options)
     assert not list(tmp_path.glob("*.partial")) + list(tmp_path.glob("images.npy"))
     assert write_samples(G, tmp_path, "0-15", **options | {"batch_size": 5})[1:3] == (16 - kept, kept)
