@@ -40,6 +40,10 @@ def test_the_main_job_runs_twice(run, tmp_path):
     assert_same_images(read_images(tmp_path / "out", "grid", 64), sampled(sf.load_generator("demo"), "0-63"))
 
 
+def test_repeated_seeds_options_add_up(run):
+    assert "3 written" in run("sample --seeds 1 --seeds 4-5")
+
+
 def test_sample(run, tmp_path):
     report = json.loads(run(f"sample {TINY} --seeds '3, 5-6' --psi -0.5 --noise-mode random --format npy --json"))
     assert report.pop("seconds") > 0

@@ -111,6 +111,7 @@ def one_of_each():
     layer(32, 128, 64, 128, upsample=True)
     layer(1, 512, 512, 32)
     layer(1, 512, 512, 4, torch.float32, split=True)
+    layer(32, 512, 512, 16, torch.float32, split=True, upsample=True)
     layer(2, 64, 64, 256)
     layer(2, 1, 7, 20, normed=True, upsample=True, blur=False, instance_norm=False)
     layer(2, 128, 128, 64, torch.float32)

@@ -43,20 +43,19 @@ def _is_hopper(device: torch.device) -> bool:
     return device.type != "cpu" and torch.cuda.get_device_capability(device)[0] == 9
 
 
-def choose_tile(
-    positions: int, inputs: int, outputs: int, dtype: torch.dtype, thin: bool, device: torch.device
-) -> Tile:
+def choose_tile(positions: int, inputs: int, outputs: int, thin: bool, call: LayerCall) -> Tile:
     """`positions` counts the whole batch. Every tile fits the 99 KB of shared memory of compute capability 8.6."""
     all_inputs, all_outputs = (max(16, triton.next_power_of_2(size)) for size in (inputs, outputs))
-    if dtype == torch.float32:
+    if _operand_dtype(call) == torch.float32:
         return Tile(64, min(all_outputs, 32 if inputs % 8 else 64), 16, 4, 3, registers=255)
     if inputs % 8:  # loads are then of single values, each with its own address, and a larger tile would spill
         block = all_inputs if thin else min(all_inputs, 32)
         return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
-    # Hopper multiplies straight from shared memory. Other GPUs hold operands in registers, and four warps spill.
-    large = Tile(128, 128, 64, 4 if _is_hopper(device) or all_outputs < 128 else 8, 3)
+    # Four warps spill if they also hold operands, as they do before Hopper, or store float32 results.
+    four_suffice = all_outputs < 128 or (_is_hopper(call.x.raw.device) and not call.split)
+    large = Tile(128, 128, 64, 4 if four_suffice else 8, 3)
     for tile in (large, Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
         if triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs) >= ENOUGH_PROGRAMS:
@@ -100,7 +99,7 @@ def convolve(
     positions, phases, inputs = (rows + upsample) * (columns + upsample), 4 if upsample else 1, xs[0].shape[3]
     own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
     raw = thin and not strided
-    tile = choose_tile(call.points * batch * positions * phases, inputs, outputs, operand, thin, ys[0].device)
+    tile = choose_tile(call.points * batch * positions * phases, inputs, outputs, thin, call)
     block_positions = tile.positions // call.points  # a position has a sum for its value and one for its slope
     groups, group_positions = (batch, positions) if own_tiles else (1, batch * positions)
     tiles = triton.cdiv(group_positions, block_positions)
