@@ -3,6 +3,8 @@
 A pair costs a CPU a quarter more than two images do, and cannot share one image's features across a batch.
 """
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -34,27 +36,26 @@ def distances(plan: Comparison, first: Tensor, second: Tensor) -> Tensor:
     """The plan's result. A batch of one is compared with every image of the other."""
     most = max(1, activation_budget(first.device) // plan.largest_activation)
     with torch.autocast("cpu", enabled=False):
-        shared = [_features(plan, images) if len(images) == 1 else None for images in (first, second)]
+        shared = [list(_features(plan, images)) if len(images) == 1 else None for images in (first, second)]
         rows = []
         for at in range(0, max(len(first), len(second)), most):
             a, b = (
                 known or _features(plan, t[at : at + most]) for known, t in zip(shared, (first, second), strict=True)
             )
             maps = [
-                (u - v).square().mul_(stage.channel_weights).sum(3)
+                (u - v).square_().mul_(stage.channel_weights).sum(3)
                 for u, v, stage in zip(a, b, plan.stages, strict=True)
             ]
             rows.append(plan.flattened(maps))
     return torch.cat(rows)
 
 
-def _features(plan: Comparison, images: Tensor) -> list[Tensor]:
-    """Each stage's unit vectors [N, H, W, C]."""
-    x, units = ((images - plan.shift) / plan.scale).contiguous(memory_format=torch.channels_last), []
+def _features(plan: Comparison, images: Tensor) -> Iterator[Tensor]:
+    """Each stage's unit vectors [N, H, W, C], one at a time so that their memory is reused."""
+    x = ((images - plan.shift) / plan.scale).contiguous(memory_format=torch.channels_last)
     for index, stage in enumerate(plan.stages):
         x = F.max_pool2d(x, 2) if index else x
         for weight, bias in stage.convolutions:
             x = conv2d(x, weight.to(x.dtype), padding=1).add_(bias[:, None, None]).relu_()
         pixels = x.permute(0, 2, 3, 1)
-        units.append(pixels * (length(pixels) + LENGTH_EPSILON).reciprocal())
-    return units
+        yield pixels * (length(pixels) + LENGTH_EPSILON).reciprocal()

@@ -70,6 +70,16 @@ def test_gradients_match_finite_differences(G, z):
     assert torch.autograd.gradcheck(images, [t.clone().requires_grad_() for t in tensors], fast_mode=True)
 
 
+def test_forward_mode_derivatives(z):
+    G, direction = tiny_generator(widths=(4,) * 5).double().to(KERNEL_DEVICE), torch.randn_like(z).double()
+
+    def images(z):
+        return G(z, noise_seeds=range(5))
+
+    slope = torch.func.jvp(images, (z.double(),), (direction,))[1]
+    assert relative_error(slope, (images(z + 1e-9 * direction) - images(z)) / 1e-9) < 1e-4
+
+
 @pytest.mark.parametrize("change", ["data", "step", "load", "replace"])
 def test_weights_never_go_stale(G, z, change):
     for _ in range(3):  # enough for a graph to be recorded

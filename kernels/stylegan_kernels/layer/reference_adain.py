@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stylegan_kernels.backends import wants_gradient
 from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant import Pair, inverse_root, times
@@ -83,7 +84,7 @@ def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     batch, channels, height, width = y.shape
     if batch == 0:
         return y.sum((2, 3)), y.sum((2, 3))
-    if y.device.type != "cpu" or y.requires_grad or torch.compiler.is_compiling() or height * width < 1024:
+    if y.device.type != "cpu" or wants_gradient([y]) or torch.compiler.is_compiling() or height * width < 1024:
         return torch.var_mean(y, (2, 3), correction=0)
     # On a CPU, batch norm's statistics are ten times faster than var_mean. It sums naively, so it is given
     # the pixels in columns of a few thousand at most, and the columns are merged here.
