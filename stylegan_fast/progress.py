@@ -33,3 +33,10 @@ def progress_bar(description: str) -> Iterator[Progress]:
             print(f"{description}: {done} of {total}", file=sys.stderr, flush=True)
 
     yield log
+
+
+def rank_progress_bar(description: str, rank: int, size: int) -> contextlib.AbstractContextManager[Progress | None]:
+    """Of the ranks that share a job, only the first shows its progress."""
+    if rank:
+        return contextlib.nullcontext()
+    return progress_bar(description if size == 1 else f"{description} (rank 0 of {size})")

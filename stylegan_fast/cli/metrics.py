@@ -1,6 +1,5 @@
 """`stylegan-fast metrics`"""
 
-import contextlib
 import json
 import re
 import sys
@@ -34,7 +33,7 @@ def metrics(
     """Measure a network's perceptual path length, with its standard error. Under torchrun, ranks share the work."""
     from stylegan_fast import LPIPS, evaluate, load_generator
     from stylegan_fast.metrics import find_metric
-    from stylegan_fast.progress import progress_bar
+    from stylegan_fast.progress import rank_progress_bar
     from stylegan_fast.ranks import torchrun_ranks
 
     # A typing mistake should not wait for a download, nor a taken file name for the measurement.
@@ -53,8 +52,7 @@ def metrics(
         G = load_generator(network, device=device, precision=precision)
         lpips = None if vgg is None else LPIPS(vgg_path=vgg, precision=precision).to(G.device)
         for metric in chosen:
-            description = metric.name if ranks.size == 1 else f"{metric.name} (rank 0 of {ranks.size})"
-            with progress_bar(description) if ranks.rank == 0 else contextlib.nullcontext() as progress:
+            with rank_progress_bar(metric.name, ranks.rank, ranks.size) as progress:
                 result = evaluate(G, metric, batch_size=batch_size, ranks=ranks, progress=progress, lpips=lpips)
             results.append(result)
             if ranks.rank == 0:  # at once, so that a later metric's failure does not lose it

@@ -1,6 +1,5 @@
 """`stylegan-fast sample`"""
 
-import contextlib
 import json
 from pathlib import Path
 from typing import Annotated
@@ -38,14 +37,13 @@ def sample(
     """Write images for seeds or stored latents. Run it again to resume, or under torchrun to share the work."""
     from stylegan_fast import load_generator
     from stylegan_fast.latents import Seeds
-    from stylegan_fast.progress import progress_bar
+    from stylegan_fast.progress import rank_progress_bar
     from stylegan_fast.sampling import torchrun_ranks, write_samples
 
     parsed = Seeds(",".join(seeds)) if seeds else None  # a typing mistake should not wait for a download
     with torchrun_ranks() as ranks:
         G = load_generator(network, device=device, precision=precision)
-        description = "sampling" if ranks.size == 1 else f"sampling (rank 0 of {ranks.size})"
-        with progress_bar(description) if ranks.rank == 0 else contextlib.nullcontext() as progress:
+        with rank_progress_bar("sampling", ranks.rank, ranks.size) as progress:
             report = write_samples(
                 G,
                 outdir,

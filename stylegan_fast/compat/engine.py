@@ -21,6 +21,7 @@ from stylegan_fast.models.layers import Chain
 from stylegan_fast.models.noise import Noise
 from stylegan_kernels import Weight, grouped_linear
 from stylegan_kernels.backends import wants_gradient
+from stylegan_kernels.deferred import PIXEL_NORM_EPSILON
 
 
 class Engine:
@@ -132,7 +133,7 @@ class Engine:
 
 def normalized(z: Tensor) -> Tensor:
     """The pixel norm of [N, D], in one launch."""
-    return F.rms_norm(z, z.shape[1:], eps=1e-8)
+    return F.rms_norm(z, z.shape[1:], eps=PIXEL_NORM_EPSILON)
 
 
 def _forms(blueprint: Blueprint) -> dict[str, tuple[object, ...]]:

@@ -11,10 +11,10 @@ from stylegan_fast.models.arguments import as_input, as_tensor
 from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.declared import set_gains
 from stylegan_fast.models.discriminator_layers import Block, DownBlock, LastBlock, run_fused
-from stylegan_fast.models.executor import Executor
+from stylegan_fast.models.executor import ExecutedModule, Executor
 
 
-class Discriminator(nn.Module):
+class Discriminator(ExecutedModule):
     """Starts with the paper's random initial weights; `load_discriminator` gives a trained one.
 
     Blocks ..., `b16`, `b8` each hold `fromrgb`, `conv0` and `conv1`.
@@ -31,15 +31,6 @@ class Discriminator(nn.Module):
         self.b4 = LastBlock(config, self.executor)
         self.credit = ""  # who made the weights, and their licence
         set_gains(self, dict(config.gains))
-
-    @property
-    def precision(self) -> str:
-        """ "auto" is float16 where the kernels run and float32 elsewhere; or "float16", or "float32"."""
-        return self.executor.precision
-
-    @precision.setter
-    def precision(self, precision: str) -> None:
-        self.executor.precision = precision
 
     @property
     def device(self) -> torch.device:

@@ -15,7 +15,6 @@ from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.hooks import is_plain
 from stylegan_kernels import Deferred, Weight
-from stylegan_kernels.backends import wants_gradient
 
 DEVIATION_EPSILON = 1e-8
 
@@ -126,14 +125,11 @@ class LastBlock(Block):
         plain = all(is_plain(*pair) for pair in layers) and (
             self.mbstd is None or is_plain(self.mbstd, MinibatchDeviation)
         )
-        if torch.compiler.is_compiling() or not (plain and x.shape[0]):
+        if not (plain and x.shape[0]):
             return self._logits([x])
         weights = [layer.declared(name) for layer, _ in layers for name in layer.forms]
-        if wants_gradient([x, *(weight.stored for weight in weights)]):
-            return self._logits([x])
         group = None if self.mbstd is None else self.mbstd.group_size(x.shape[0])
-        with self.graphs.call(self._logits, [x], weights, group) as logits:
-            return logits.clone()
+        return self.graphs.result(self._logits, [x], weights, group)
 
     def _logits(self, inputs: Sequence[Tensor | None]) -> Tensor:
         x = inputs[0] if self.mbstd is None else self.mbstd(inputs[0])

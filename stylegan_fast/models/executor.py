@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.models.graphs import GraphCache
@@ -102,6 +102,21 @@ class Executor:
                 stacklevel=2,
             )
         self.redone += redone
+
+
+class ExecutedModule(nn.Module):
+    """A network that owns an executor."""
+
+    executor: Executor
+
+    @property
+    def precision(self) -> str:
+        """ "auto" is float16 where the kernels run and float32 elsewhere; or "float16", or "float32"."""
+        return self.executor.precision
+
+    @precision.setter
+    def precision(self, precision: str) -> None:
+        self.executor.precision = precision
 
 
 def require_finite(images: Tensor, risk: Tensor) -> Tensor:

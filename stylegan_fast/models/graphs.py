@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from stylegan_kernels import Weight, best_backend
-from stylegan_kernels.backends import is_capturing
+from stylegan_kernels.backends import is_capturing, wants_gradient
 
 MAX_GRAPHS = 8
 IDLE_CALLS = 256  # a full cache gives up a graph only when it has sat out this many calls: recording is dear
@@ -98,6 +98,15 @@ class GraphCache:
 
     def __len__(self) -> int:
         return len(self._graphs)
+
+    def result(
+        self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
+    ) -> Tensor:
+        """`call` for a function of one tensor result, which is the caller's to keep. Compilers and autograd see it."""
+        if torch.compiler.is_compiling() or wants_gradient([*inputs, *[weight.stored for weight in weights]]):
+            return function(inputs)
+        with self.call(function, inputs, weights, settings) as result:
+            return result.clone()
 
     @contextlib.contextmanager
     def call(

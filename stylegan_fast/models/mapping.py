@@ -13,7 +13,6 @@ from stylegan_fast.models.declared import DeclaredModule, Dense, random_normal
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.hooks import is_plain
 from stylegan_kernels import Weight, grouped_linear
-from stylegan_kernels.backends import wants_gradient
 from stylegan_kernels.deferred import pixel_norm
 
 LEARNING_RATE_FACTOR = 0.01
@@ -73,15 +72,10 @@ class MappingNetwork(DeclaredModule):
 
     def _replayed(self, z: Tensor, c: Tensor | None) -> Tensor:
         layers: list[Dense] = [getattr(self, f"fc{index}") for index in range(self.num_layers)]
-        if torch.compiler.is_compiling() or not (
-            z.shape[0] and layers and all(is_plain(layer, Dense) for layer in layers)
-        ):
+        if not (z.shape[0] and layers and all(is_plain(layer, Dense) for layer in layers)):
             return self._map([z, c], layers)
         weights = [module.declared(name) for module in (self, *layers) for name in module.forms]
-        if wants_gradient([z, c, *(weight.stored for weight in weights)]):
-            return self._map([z, c], layers)
-        with self.graphs.call(lambda inputs: self._map(inputs, layers), [z, c], weights, None) as w:
-            return w.clone()
+        return self.graphs.result(lambda inputs: self._map(inputs, layers), [z, c], weights, None)
 
     def _map(self, inputs: Sequence[Tensor | None], layers: list[Dense]) -> Tensor:
         x, c = inputs

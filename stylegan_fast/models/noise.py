@@ -26,6 +26,11 @@ class Noise(NamedTuple):
         return Noise(self.stored, None if self.seeds is None else self.seeds[index], maps)
 
 
+def check_noise_mode(mode: str) -> None:
+    if mode not in NOISE_MODES:
+        raise InputError(f"noise_mode is {mode!r}; choose {', '.join(NOISE_MODES)}")
+
+
 def choose_noise(
     mode: str,
     batch: int,
@@ -33,8 +38,7 @@ def choose_noise(
     seeds: Tensor | Sequence[int] | None = None,
 ) -> Noise:
     """ "random" noise follows `seeds`, or draws them from PyTorch's generator for the device."""
-    if mode not in NOISE_MODES:
-        raise InputError(f"noise_mode is {mode!r}; choose {', '.join(NOISE_MODES)}")
+    check_noise_mode(mode)
     if mode != "random":
         return Noise(stored=mode == "const")
     if seeds is None:

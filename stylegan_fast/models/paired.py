@@ -93,7 +93,6 @@ def image_difference(
     noise_mode: str = "random",
     *,
     noise_seeds: Tensor | Sequence[int] | None = None,
-    noise: Sequence[Tensor | None] | None = None,
     window: Window | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The images of `ws`, and how those of `ws + ws_difference` differ from them, both cut to `window`.
@@ -101,7 +100,7 @@ def image_difference(
     The two images of a pair get the same noise. The difference is as precise, relative to its own size, however
     small it is. The network must be one that `carries_differences`.
     """
-    inputs = synthesis.inputs(ws, noise_mode, noise_seeds, noise)
+    inputs = synthesis.inputs(ws, noise_mode, noise_seeds, None)
     difference = synthesis.inputs(ws_difference, "none", None, None).ws
     size, lod = synthesis.img_resolution, synthesis.config.lod
     top, bottom, left, right = window = window or (0, size, 0, size)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.errors import InputError
-from stylegan_fast.models.executor import Executor
+from stylegan_fast.models.executor import ExecutedModule, Executor
 from stylegan_fast.perception import unpaired
 from stylegan_fast.perception.comparison import Comparison, VggStage
 from stylegan_fast.perception.gradient import distances
@@ -18,7 +18,7 @@ from stylegan_kernels.deferred import wide_dtype
 MIN_SIZE = 16  # VGG halves an image four times
 
 
-class LPIPS(nn.Module):
+class LPIPS(ExecutedModule):
     """Stands in for `lpips.LPIPS(net="vgg")`. It starts frozen, on the CPU, and never applies dropout.
 
     Args:
@@ -75,14 +75,6 @@ class LPIPS(nn.Module):
         self.register_buffer("shift", torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
         self.register_buffer("scale", torch.tensor([0.458, 0.448, 0.450])[:, None, None])
         self.requires_grad_(False).eval()
-
-    @property
-    def precision(self) -> str:
-        return self.executor.precision
-
-    @precision.setter
-    def precision(self, precision: str) -> None:
-        self.executor.precision = precision
 
     @property
     def device(self) -> torch.device:

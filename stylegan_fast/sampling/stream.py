@@ -16,6 +16,7 @@ from stylegan_fast.models.arguments import checked_psi
 from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.noise import NOISE_MODES
 from stylegan_fast.sampling.sources import SeededLatents, Source, choose_source
+from stylegan_kernels.deferred import wide_dtype
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Look:
         if space == "z":
             ws = G.mapping(latents, one_hot_labels(self.label, G.c_dim, len(latents)), skip_w_avg_update=True)
         else:
-            ws = latents.to(torch.promote_types(G.mapping.w_avg.dtype, torch.float32)).to(G.device)
+            ws = latents.to(wide_dtype(G.mapping.w_avg.dtype)).to(G.device)
         return G.mapping.truncate(ws, self.truncation_psi, self.truncation_cutoff)
 
 

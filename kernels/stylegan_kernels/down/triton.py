@@ -6,6 +6,7 @@ import triton.language as tl
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty
+from stylegan_kernels.layer.epilogue import strip_height
 from stylegan_kernels.layer.operands import real_activation
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.triton import convolve
@@ -19,7 +20,7 @@ def run(call: LayerCall) -> Deferred:
     (x,) = real_activation(call.x, call.x.raw.dtype if bare else torch.float32)
     channels = x.shape[3]
     filtered = empty(x, batch, height + 1, width + 1, channels, dtype=call.dtype)
-    strip_rows = min(max(height // 8, 4), 16)  # a strip reads three rows more than it writes
+    strip_rows = strip_height(height)
     programs = triton.cdiv((width + 1) * channels, _STRIP_VALUES) * triton.cdiv(height + 1, strip_rows)
     filter_kernel[programs, batch](x, filtered, height, width, strip_rows, channels, call.options.blur, _STRIP_VALUES)
     y = empty(x, batch, height // 2, width // 2, outputs, dtype=call.dtype)

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import TILE_VALUES, empty
-from stylegan_kernels.layer.adain import defer_adain, store_moments
+from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moments
 from stylegan_kernels.layer.epilogue import epilogue_of, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.options import LayerCall
 
@@ -17,10 +17,7 @@ def run(call: LayerCall) -> Deferred:
     block_channels = min(triton.next_power_of_2(channels), 64)
     block_pixels = min(TILE_VALUES // block_channels, 512)
     tiles = triton.cdiv(height * width, block_pixels)
-    y, moments = (
-        empty(images, batch, height, width, channels, dtype=call.dtype),
-        empty(images, batch, tiles, 3, channels),
-    )
+    y, moments = empty(images, batch, height, width, channels, dtype=call.dtype), empty_moments(call, tiles)
     from_rgb_kernel[tiles * triton.cdiv(channels, block_channels), batch](
         images, *images.stride(), call.weight.dense(), float(call.weight.gain), epilogue.bias, epilogue.bias_gain,
         epilogue.slope, y, moments, height * width, channels, images.shape[1], block_pixels, block_channels,
@@ -60,5 +57,6 @@ def from_rgb_kernel(
         images += colour_stride
     y += sample * pixels * channels
     total = store_tile(leaky_relu(total, slope), y, pixel, inside, channel, channels)
-    tiles = tl.num_programs(0) // channel_blocks
-    store_moments(moments, sample * tiles + tile, total, 0.0, 1, inside, channel, channels)
+    if moments is not None:
+        tiles = tl.num_programs(0) // channel_blocks
+        store_moments(moments, sample * tiles + tile, total, 0.0, 1, inside, channel, channels)

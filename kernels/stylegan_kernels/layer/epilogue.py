@@ -36,13 +36,18 @@ def epilogue_of(call: LayerCall) -> Epilogue:
     return Epilogue(noise, stride, strength, strength_gain, bias, bias_gain, float(call.options.slope))
 
 
+def strip_height(height: int) -> int:
+    """A filter's strip reads three rows more than it writes, so it is as tall as leaves enough programs."""
+    return min(max(height // 8, 4), 16)
+
+
 def finish(products: list[Tensor], ys: list[Tensor], call: LayerCall) -> Tensor | None:
     """Fills the maps `ys` [N, H, W, K] from a bare convolution's results, and returns the tiles' moments."""
     batch, height, width, channels = ys[0].shape
     padded, values = triton.next_power_of_2(channels), _STRIP_VALUES // call.points
     block_columns = min(triton.next_power_of_2(width), values // min(padded, 64))
     block_channels = min(padded, values // block_columns)
-    strip_rows = min(max(height // 8, 4), 16)  # a strip reads three rows more than it writes
+    strip_rows = strip_height(height)
     tiles = triton.cdiv(width, block_columns) * triton.cdiv(height, strip_rows)
     moments, options = empty_moments(call, tiles), call.options
     finish_kernel[tiles * triton.cdiv(channels, block_channels), batch](

@@ -53,8 +53,6 @@ def synthesis_layer(
     """
     x = as_deferred(x)
     weight, bias, noise_strength = (None if w is None else as_weight(w) for w in (weight, bias, noise_strength))
-    if style_slope is None and style is not None and x.secant is not None:
-        style_slope = torch.zeros_like(style)
     call = LayerCall(x, weight, bias, style, noise, noise_strength, options, dtype or x.raw.dtype, split, style_slope)
     check_call(call, takes_secant=True)
     return _OP(call, backend=backend)

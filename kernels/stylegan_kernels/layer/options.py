@@ -49,7 +49,7 @@ class LayerCall(NamedTuple):
     options: LayerOptions
     dtype: torch.dtype
     split: bool
-    style_slope: Tensor | None = None  # given exactly when there are a style and a secant
+    style_slope: Tensor | None = None  # only with a style and a secant; None is zero
 
     @property
     def guarded(self) -> bool:

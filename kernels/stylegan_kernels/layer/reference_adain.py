@@ -31,15 +31,20 @@ def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall
         if options.instance_norm:
             scale = gain * torch.rsqrt(variance + options.epsilon)
             shift = offset - mean * scale
-            # Rounding errs in proportion to a value's size, but only its deviation from the mean is signal.
-            rounding = 0 if call.split else (mean * scale).square() + offset.square()
-            error, signal = rounding + (UNDERFLOW_FLOOR * scale).square(), gain.square()
-        else:
-            error, signal = UNDERFLOW_FLOOR**2 / (variance + mean.square() + options.epsilon), torch.ones_like(gain)
         if call.guarded:
-            risks = ((error.sum(1) / signal.sum(1)).detach() + options.risk_growth * call.x.risk())[:, None]
+            own = _risk(variance, mean, gain, offset, scale, call).detach()
+            risks = (own + options.risk_growth * call.x.risk())[:, None]
     affines = [(scale, shift)] if call.x.secant is None else [(scale, shift), _affine_slope(gain, moments, call)]
     return call.result(raws, [torch.stack(affine, 1) for affine in affines] if call.has_affine else [], risks)
+
+
+def _risk(variance: Tensor, mean: Tensor, gain: Tensor, offset: Tensor, scale: Tensor, call: LayerCall) -> Tensor:
+    """This layer's own share, [N]."""
+    if not call.options.instance_norm:
+        return (UNDERFLOW_FLOOR**2 / (variance + mean.square() + call.options.epsilon)).mean(1)
+    # Rounding errs in proportion to a value's size, but only its deviation from the mean is signal.
+    rounding = 0 if call.split else (mean * scale).square() + offset.square()
+    return (rounding + (UNDERFLOW_FLOOR * scale).square()).sum(1) / gain.square().sum(1)
 
 
 def _affine_slope(gain: Tensor, moments: Moments | None, call: LayerCall) -> Pair:
