@@ -1,0 +1,105 @@
+"""A generator cut in two: the early layers, which decide what is in the picture, and the rest, which draw it."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stylegan_fast.errors import InputError
+from stylegan_fast.latents import seeds_to_z
+from stylegan_fast.models.fusion import Inputs
+from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.models.layers import Chain
+from stylegan_fast.models.noise import Noise
+from stylegan_kernels.deferred import pixel_norm
+
+DEFAULT_CUT = 4  # after the 8x8 layers
+FROZEN_NOISE = Noise(stored=True)
+
+
+class SplitGenerator:
+    """`late(early(latent), latent)` is the generator's image with `noise_mode="const"`.
+
+    The latent is what the synthesis network reads: one w for all layers or, with no mapping network, z followed by
+    any label's entries. So a conditional generator needs no label here. `cut` counts the early layers.
+    Only `draw_latents` touches the host, so the other calls can be captured in a CUDA graph.
+    """
+
+    def __init__(self, G: Generator, cut: int | None = None) -> None:
+        require_generator(G)
+        config = G.config
+        self.G, self.latent_dim = G, G.w_dim
+        self.latent_name = "w" if config.mapping_widths else "z"
+        self.styled = config.styles  # every layer reads the latent, not only the first
+        self._on_sphere = config.normalize_latents and not config.mapping_widths
+        self._layers = G.synthesis.layers[: 2 * (len(config.widths) - math.floor(config.lod))]
+        self._fade = config.lod - math.floor(config.lod)
+        most = len(self._layers) - (2 if self._fade else 0)  # an image that fades in reads the block before, too
+        self.cut = min(DEFAULT_CUT, most) if cut is None else cut
+        if not (isinstance(self.cut, int) and 1 <= self.cut <= most):
+            raise InputError(f"cut is {cut!r:.40}; this network can have from 1 to {most} early layers")
+        self.layer_shapes = [(one.out_channels, one.resolution, one.resolution) for one in self._layers[: self.cut]]
+        self.perturbation_shapes = self.layer_shapes[:-1]  # r itself is only ever what a layer gives
+
+    @torch.no_grad()
+    def draw_latents(self, seeds: Iterable[int]) -> Tensor:
+        """[N, latent_dim], untruncated. A conditional generator gives each seed the class `seed % c_dim`."""
+        seeds, G = list(seeds), self.G
+        labels = F.one_hot(torch.tensor(seeds, dtype=torch.int64) % G.c_dim, G.c_dim) if G.c_dim else None
+        return G.mapping(seeds_to_z(seeds, G.z_dim), labels, skip_w_avg_update=True)[:, 0].contiguous()
+
+    def normalized(self, latent: Tensor) -> Tensor:
+        """The latent as the layers read it: Progressive GAN ignores the length of z."""
+        return pixel_norm(latent) if self._on_sphere else latent
+
+    def layer(self, index: int, x: Tensor | None, latent: Tensor) -> Tensor:
+        """The output of one layer, after any AdaIN. Layer 0 takes None for `x`."""
+        return self._layers[index](x, self.normalized(latent), FROZEN_NOISE)
+
+    def activations(self, latent: Tensor, perturbations: Sequence[Tensor] | None = None) -> list[Tensor]:
+        """Each early layer's output. Perturbations [N, *shape], one for each of `perturbation_shapes`, are added."""
+        if perturbations is not None and len(perturbations) != self.cut - 1:
+            raise InputError(f"there are {len(perturbations)} perturbations; this split takes {self.cut - 1}")
+        outputs: list[Tensor] = []
+        for index in range(self.cut):
+            x = self.layer(index, outputs[-1] if index else None, latent)
+            outputs.append(x if perturbations is None or index == self.cut - 1 else x + perturbations[index])
+        return outputs
+
+    def early(self, latent: Tensor, perturbations: Sequence[Tensor] | None = None) -> Tensor:
+        """r, the output of the last early layer."""
+        if perturbations is not None:
+            return self.activations(latent, perturbations)[-1]
+        chain = self._chain(None, latent)
+        chain.add_layers(self._layers[: self.cut])
+        return chain.activation()
+
+    def late(self, r: Tensor, latent: Tensor) -> Tensor:
+        """Images [N, C, H, W] at the generator's full size, about [-1, 1] and not clamped."""
+        return self._draw(self._chain(r, latent), self.cut)
+
+    def __call__(self, latent: Tensor, perturbations: Sequence[Tensor] | None = None) -> Tensor:
+        """Both parts."""
+        if perturbations is None:
+            return self._draw(self._chain(None, latent), 0)
+        return self.late(self.early(latent, perturbations), latent)
+
+    def _chain(self, x: Tensor | None, latent: Tensor) -> Chain:
+        ws = self.normalized(latent)[:, None].expand(-1, len(self._layers), -1)
+        return Chain(self.G.synthesis.executor, Inputs(x, ws, FROZEN_NOISE), force_fp32=False)
+
+    def _draw(self, chain: Chain, first: int) -> Tensor:
+        blocks = self.G.synthesis.blocks[: len(self._layers) // 2]
+        fading = None
+        if self._fade:
+            chain.add_layers(self._layers[first:-2])
+            first, coarser = len(self._layers) - 2, blocks[-2].torgb
+            assert coarser is not None
+            fading = F.interpolate(coarser(chain.activation()), scale_factor=2)
+        chain.add_layers(self._layers[first:])
+        assert blocks[-1].torgb is not None
+        images = chain.images(blocks[-1].torgb, uint8=False)
+        images = images if fading is None else images.lerp(fading, self._fade)
+        return images if images.shape[-1] == self.G.img_resolution else F.interpolate(images, self.G.img_resolution)
