@@ -1,0 +1,53 @@
+"""The names of a segmenter's classes."""
+
+import json
+import operator
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stylegan_fast.errors import InputError
+from stylegan_fast.files import user_path
+
+NO_CLASS = "none"  # unlabelled pixels: they count in FSD, as in the paper, but are never drawn or called dropped
+MAX_CLASSES = 4096
+
+Classes = int | str | os.PathLike[str] | Sequence[str]
+
+
+def class_names(classes: Classes) -> tuple[str, ...]:
+    """From their number (each is then named by its own), their names, or a file of names."""
+    if isinstance(classes, str) and classes.strip().removeprefix("-").isdecimal():
+        classes = int(classes)
+    if isinstance(classes, str | os.PathLike):
+        classes = _read(user_path(classes))
+    names: Any = classes if hasattr(classes, "__len__") else range(operator.index(classes))  # type: ignore[arg-type]
+    if not 1 <= len(names) <= MAX_CLASSES:
+        count = classes if isinstance(names, range) else len(names)
+        raise InputError(f"the number of classes is {count}; expected 1 to {MAX_CLASSES}")
+    return tuple(" ".join(str(name).split()) for name in names)
+
+
+def _read(path: Path) -> list[str]:
+    """One name a line; or JSON: a list, a transformers config, or the labels.json of the paper's segmenter."""
+    try:
+        text = path.read_text("utf-8-sig")
+        if path.suffix.lower() != ".json":
+            names = text.strip().splitlines()
+            if not all(map(str.strip, names)):
+                raise InputError(f"{path} has an empty line among its names, so their numbers are unclear")
+            return names
+        found = json.loads(text)
+        if isinstance(found, dict) and "object" in found:
+            return [NO_CLASS, *found["object"][1:]]
+        if isinstance(found, dict):
+            found = found.get("id2label", found)
+            return [found[str(number)] for number in range(len(found))]
+        return list(found)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"classes should be a number or a file of names; {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} should be UTF-8, with one name a line, or JSON naming the classes from 0") from None
