@@ -60,6 +60,16 @@ class Discriminator(ExecutedModule):
         c = as_input("c", c, (images.shape[0], self.c_dim), self.b4.conv.weight)
         return (self.logits(images, lod=lod, force_fp32=force_fp32) * c).sum(1, keepdim=True)
 
+    def scores_and_penalty(
+        self, images: Tensor, c: Tensor | None = None, *, lod: float | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The scores [N, 1], and for R1 the squared length [N] of their sum's gradient at each image."""
+        with torch.enable_grad():
+            images = self._accept(images).detach().requires_grad_()
+            scores = self(images, c, lod=lod)
+            (gradient,) = torch.autograd.grad(scores.sum(), images, create_graph=True)
+            return scores, gradient.square().sum((1, 2, 3))
+
     def logits(self, images: Tensor, *, lod: float | None = None, force_fp32: bool = False) -> Tensor:
         """All outputs of the last layer: a score for each label, or the score and then any class logits."""
         x, lod = self._accept(images), self.config.lod if lod is None else lod
