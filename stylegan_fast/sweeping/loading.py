@@ -1,0 +1,66 @@
+"""Bringing one checkpoint after another to the device, with no wait for the disk and nothing recorded anew."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import torch
+
+from stylegan_fast.batching import one_ahead
+from stylegan_fast.checkpoints import load_generator
+from stylegan_fast.checkpoints.reading import AbsentError
+from stylegan_fast.errors import InputError
+from stylegan_fast.models.generator import Generator
+from stylegan_fast.sampling.manifest import fingerprint
+from stylegan_fast.sweeping.finding import Entry
+
+
+class Loaded(NamedTuple):
+    """A generator on the host and the hash of its weights, or else why there is none."""
+
+    generator: Generator | None = None
+    weights: str = ""
+    error: str = ""
+    absent: bool = False  # the file is sound, but holds something else
+
+
+def load(entry: Entry, precision: str, resolution: int | None) -> Loaded:
+    try:
+        generator = load_generator(entry.source, "cpu", precision, resolution=resolution)
+    except InputError as error:
+        message = str(error).removeprefix(f"{entry.source}: ")
+        return Loaded(error=message, absent=isinstance(error.__cause__, AbsentError))
+    return Loaded(generator, fingerprint(generator))
+
+
+def load_ahead(entries: Iterable[Entry], precision: str, resolution: int | None) -> Iterator[tuple[Entry, Loaded]]:
+    """Another thread reads the next file meanwhile. It stays on the host, so CUDA graphs can still be recorded."""
+    with ThreadPoolExecutor(1, "checkpoints") as reader:
+        for entry, loading in one_ahead((entry, reader.submit(load, entry, precision, resolution)) for entry in entries):
+            yield entry, loading.result()
+
+
+class Resident:
+    """The one generator on the device. CUDA graphs hold its weights' addresses, so new weights are copied into it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.generator: Generator | None = None
+
+    def take(self, incoming: Generator) -> Generator:
+        """A generator on the device that equals `incoming`, until the next call."""
+        if self.generator is None or _architecture(self.generator) != _architecture(incoming):
+            self.generator = None  # its graphs' memory goes before the next model's comes
+            with torch.inference_mode(False):
+                self.generator = incoming.to(self.device)
+            return self.generator
+        self.generator.load_state_dict(incoming.state_dict())
+        for module in self.generator.modules():
+            if "config" in vars(module):  # the level of detail changes from one snapshot to the next
+                vars(module)["config"] = incoming.config
+        return self.generator
+
+
+def _architecture(generator: Generator) -> object:
+    return dataclasses.replace(generator.config, lod=0.0)
