@@ -1,0 +1,93 @@
+"""The networks that a run starts from, and views of them at the resolution that it has reached."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from stylegan_fast.checkpoints import load_discriminator, load_generator
+from stylegan_fast.checkpoints.reading import AbsentError
+from stylegan_fast.checkpoints.sources import Source
+from stylegan_fast.errors import CheckpointError, InputError
+from stylegan_fast.models.blueprint import share_weights
+from stylegan_fast.models.config import MAX_RESOLUTION, DiscriminatorConfig, GeneratorConfig, paper_widths
+from stylegan_fast.models.declared import declared_weights
+from stylegan_fast.models.discriminator import Discriminator
+from stylegan_fast.models.generator import Generator
+from stylegan_fast.training.settings import ARCHITECTURE, CONFIGS, Settings
+
+Network = TypeVar("Network", Generator, Discriminator)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Networks made inside are on the CPU and depend on `seed` alone. The caller's random state is kept."""
+    with torch.random.fork_rng([]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def widths_for(resolution: int, fmap_base: int | None, fmap_max: int | None) -> tuple[int, ...]:
+    if not isinstance(resolution, int) or resolution > MAX_RESOLUTION:
+        raise InputError(f"resolution is {resolution!r:.40}; expected a power of two from 4 to {MAX_RESOLUTION}")
+    widths = paper_widths(resolution, fmap_base or 8192, fmap_max or 512)
+    if not widths[-1]:
+        raise InputError(f"fmap_base is {fmap_base}; at {resolution} px it must be at least {resolution // 2}")
+    return widths
+
+
+def new_generator(settings: Settings, resolution: int, c_dim: int) -> Generator:
+    fields, size = CONFIGS[settings.config or "f"], settings.latent_dim or 512
+    layers = settings.mapping_layers
+    if layers is None:
+        layers = 8 if fields.get("styles", True) else 0
+    widths = widths_for(resolution, settings.fmap_base, settings.fmap_max)
+    config = GeneratorConfig(size, c_dim, settings.channels or 3, widths, mapping_widths=(size,) * layers, **fields)
+    return Generator(config)
+
+
+def new_discriminator(G: Generator) -> Discriminator:
+    """One whose widths mirror the generator's."""
+    widths = G.config.widths
+    return Discriminator(DiscriminatorConfig(G.c_dim, img_channels=G.img_channels, widths=widths, dense_width=widths[0]))
+
+
+def pretrained(source: Source, settings: Settings) -> tuple[Generator, Discriminator | None]:
+    """A checkpoint's generator, and its discriminator if it has one that takes the same images and labels."""
+    if given := [name for name in ARCHITECTURE if getattr(settings, name) is not None]:
+        raise InputError(f"{given[0]} cannot be set when fine-tuning: {source} decides the architecture")
+    G = load_generator(source, "cpu", resolution=settings.resolution)
+    try:
+        D = load_discriminator(source, "cpu", resolution=G.img_resolution)
+    except CheckpointError as error:
+        if not isinstance(error.__cause__, AbsentError):
+            raise
+        return _with_paper_gains(G), None
+    fits = (D.c_dim, D.img_channels) == (G.c_dim, G.img_channels)
+    return _with_paper_gains(G), _with_paper_gains(D) if fits else None
+
+
+def _with_paper_gains(network: Network) -> Network:
+    """The same function. Gains set Adam's effective rates, and some ports leave the mapping's to their optimiser."""
+    config: Any = dataclasses.replace(network.config, gains=())
+    rescaled = type(network)(config)
+    rescaled.load_state_dict(network.state_dict())
+    rescaled.credit = network.credit
+    return rescaled
+
+
+def view(network: Network, lod: float, resolution: int | None = None) -> Network:
+    """A network over the very tensors of another, with only the blocks up to `resolution`, at `lod` of its own.
+
+    A whole network takes and gives full-size images at any level of detail, which early training would mostly
+    spend on copies of pixels.
+    """
+    blocks = (resolution or network.img_resolution).bit_length() - 2
+    config: Any = dataclasses.replace(network.config, widths=network.config.widths[:blocks], lod=lod)
+    with torch.device("meta"):
+        part = type(network)(config, network.precision)
+    share_weights(part, declared_weights(network))
+    part.credit = network.credit
+    return part.train(network.training)

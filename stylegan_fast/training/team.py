@@ -1,0 +1,56 @@
+"""What the ranks of a training run exchange. Gradients go over NCCL between GPUs, and all else over gloo."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from stylegan_fast.ranks import Ranks
+
+
+class Team(NamedTuple):
+    ranks: Ranks = Ranks()
+    group: Any = None  # for tensors on the training device
+
+    def mean(self, numbers: Tensor) -> list[float]:
+        """Goes before each `average`: gloo notices a dead rank at once and waits for a slow one. NCCL does neither."""
+        return (self.ranks.add_up(numbers.to("cpu", torch.float64)) / self.ranks.size).tolist()
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """In place, and to the same bits on every rank."""
+        if self.ranks.size > 1:
+            joined = torch.cat([tensor.flatten() for tensor in tensors]).div_(self.ranks.size)
+            with self._talking():
+                dist.all_reduce(joined, group=self.group)
+            parts = joined.split([tensor.numel() for tensor in tensors])
+            torch._foreach_copy_(list(tensors), [part.view(t.shape) for part, t in zip(parts, tensors, strict=True)])
+
+    def from_first(self, value: Any) -> Any:
+        """The first rank's `value`."""
+        held = [value]
+        if self.ranks.size > 1:
+            with self._talking():
+                dist.broadcast_object_list(held, group=self.ranks.group, group_src=0)
+        return held[0]
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise ConnectionError(f"rank {self.ranks.rank} lost another rank; run the command again") from error
+
+
+@contextlib.contextmanager
+def team_of(ranks: Ranks, device: torch.device) -> Iterator[Team]:
+    """Every rank must enter."""
+    if ranks.size == 1 or device.type != "cuda":
+        yield Team(ranks, ranks.group)
+        return
+    with torch.cuda.device(device):
+        group: Any = dist.new_group(backend="nccl")
+        yield Team(ranks, group)
+        dist.destroy_process_group(group)  # not after an error, when it would wait for the rank that died

@@ -1,0 +1,162 @@
+"""One step of the paper's recipe: the discriminator's update, the generator's, and the averaged generator's."""
+
+import copy
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stylegan_fast.errors import InputError
+from stylegan_fast.models.discriminator import Discriminator
+from stylegan_fast.models.generator import Generator
+from stylegan_fast.training.augment import augmented
+from stylegan_fast.training.networks import view
+from stylegan_fast.training.schedule import Moment
+from stylegan_fast.training.settings import Settings
+from stylegan_fast.training.team import Team
+
+BETAS = (0.0, 0.99)
+MAX_SKIPS_IN_A_ROW = 100
+
+
+class Batch(NamedTuple):
+    """One rank's share of a step."""
+
+    images: Tensor  # uint8 [N, H, W, C], at the resolution being trained
+    labels: Tensor | None = None
+    other_labels: Tensor | None = None  # of other images, for the generator's update
+
+
+@dataclasses.dataclass
+class Counters:
+    steps: int = 0
+    images: int = 0
+    skipped: int = 0  # updates whose loss or gradient was not finite
+    stage: int = -1  # floor(lod) + ceil(lod) of the last step
+
+
+def as_floats(images: Tensor, fade: float = 0.0) -> Tensor:
+    """Bytes [N, H, W, C] as [N, C, H, W] in [-1, 1]. During a fade they lack as much detail as the fakes do."""
+    x = images.permute(0, 3, 1, 2) / 127.5 - 1
+    return x.lerp(F.interpolate(F.avg_pool2d(x, 2), scale_factor=2), fade) if fade else x
+
+
+def scores_and_r1(D: Discriminator, reals: Tensor, c: Tensor | None, lod: float) -> tuple[Tensor, Tensor]:
+    """For a `view`. The paper's gradient is at the full-size image, where four pixels share each of half the size."""
+    scores, penalty = D.scores_and_penalty(reals, c, lod=lod % 1)
+    return scores, penalty / 4 ** math.floor(lod)
+
+
+class Trainer:
+    """A step's random draws depend on the seed, the step's number and the rank, so a run has no random state."""
+
+    def __init__(self, G: Generator, D: Discriminator, settings: Settings, team: Team | None = None) -> None:
+        self.G, self.D, self.settings, self.team = G.train().requires_grad_(), D.train(), settings, team or Team()
+        self.Gs = copy.deepcopy(G).eval().requires_grad_(False)
+        self.optimizers = {name: torch.optim.Adam(net.parameters(), betas=BETAS) for name, net in (("G", G), ("D", D))}
+        self.counters, self._random = Counters(), torch.Generator(G.device)
+        self._skips_in_a_row = dict.fromkeys(self.optimizers, 0)
+        self._views: tuple[Generator, Discriminator] | None = None
+
+    @torch.enable_grad()
+    def step(self, batch: Batch, moment: Moment) -> dict[str, float]:
+        """Returns the losses and scores of the updates that were made, as means over all ranks."""
+        counters, settings = self.counters, self.settings
+        G, D = self._enter(moment)
+        choices = np.random.default_rng([settings.seed, counters.steps, self.team.ranks.rank])
+        self._random.manual_seed(int(choices.integers(2**62)))
+        reals, count = self._reals(batch.images, moment), len(batch.images)
+
+        D.requires_grad_(True)
+        with torch.no_grad():
+            fakes = self._fakes(G, count, batch.labels, moment, choices)
+        found = self._update("D", self._discriminator_gradients(D, reals, fakes, batch.labels, moment), moment)
+
+        if counters.images >= 1000 * (settings.warmup_kimg or 0):
+            D.requires_grad_(False)
+            fakes = self._fakes(G, count, batch.other_labels, moment, choices)
+            loss = F.softplus(-D(fakes, batch.other_labels, lod=moment.fade)).mean()
+            loss.backward()
+            found |= self._update("G", {"g_loss": loss}, moment)
+        self._follow(moment.batch_size)
+        counters.steps, counters.images = counters.steps + 1, counters.images + moment.batch_size
+        return found
+
+    def _enter(self, moment: Moment) -> tuple[Generator, Discriminator]:
+        """The networks at this resolution. Adam starts afresh when a fade starts or ends."""
+        if (stage := math.floor(moment.lod) + math.ceil(moment.lod)) != self.counters.stage:
+            self.counters.stage = stage
+            for optimizer in self.optimizers.values():
+                optimizer.state.clear()
+        if self._views is None or self._views[0].img_resolution != moment.resolution:
+            self._views = view(self.G, 0, moment.resolution), view(self.D, 0, moment.resolution)
+        return self._views
+
+    def _reals(self, images: Tensor, moment: Moment) -> Tensor:
+        reals = as_floats(images, moment.fade)
+        if self.settings.mirror:
+            flipped = torch.rand(len(reals), 1, 1, 1, generator=self._random, device=reals.device) < 0.5
+            reals = torch.where(flipped, reals.flip(3), reals)
+        return augmented(reals, self.settings.augment, self._random)
+
+    def _fakes(self, G: Generator, count: int, c: Tensor | None, moment: Moment, choices: np.random.Generator) -> Tensor:
+        mixed = G.num_ws > 1 and choices.random() < (self.settings.mixing or 0)
+        z = torch.randn(count * (1 + mixed), G.z_dim, generator=self._random, device=G.device)
+        ws = G.mapping(z, None if c is None else c.repeat(1 + mixed, 1))
+        if mixed:
+            cut = int(choices.integers(1, G.num_ws))
+            ws = torch.cat([ws[:count, :cut], ws[count:, cut:]], 1)
+        seeds = torch.randint(2**62, (count,), generator=self._random, device=G.device)
+        return augmented(G.synthesis(ws, noise_seeds=seeds, lod=moment.fade), self.settings.augment, self._random)
+
+    def _discriminator_gradients(
+        self, D: Discriminator, reals: Tensor, fakes: Tensor, c: Tensor | None, moment: Moment
+    ) -> dict[str, Tensor]:
+        """The fakes' activations are freed before the reals' are made."""
+        fake_scores = D(fakes, c, lod=moment.fade)
+        fake_loss = F.softplus(fake_scores).mean()
+        fake_loss.backward()
+        found, gamma, interval = {}, self.settings.r1_gamma, self.settings.r1_interval
+        if gamma and self.counters.steps % interval == 0:
+            real_scores, penalty = scores_and_r1(D, reals, c, moment.lod)
+            found["r1"] = penalty.mean()
+        else:
+            real_scores = D(reals, c, lod=moment.fade)
+        real_loss = F.softplus(-real_scores).mean()
+        (real_loss + gamma / 2 * interval * found.get("r1", 0)).backward()
+        scores = {"real_score": real_scores.mean(), "fake_score": fake_scores.mean()}
+        return found | scores | {"d_loss": fake_loss + real_loss}
+
+    @torch.no_grad()
+    def _update(self, name: str, found: dict[str, Tensor], moment: Moment) -> dict[str, float]:
+        """Applies the gradients unless some rank's are not finite, and clears them."""
+        optimizer = self.optimizers[name]
+        (group,) = optimizer.param_groups
+        gradients = [weight.grad for weight in group["params"] if weight.grad is not None]
+        # A norm that overflows would ruin Adam's squares too.
+        means = self.team.mean(torch.stack([*found.values(), nn.utils.get_total_norm(gradients)]))
+        if finite := all(map(math.isfinite, means)):
+            self.team.average(gradients)
+            group["lr"] = moment.learning_rate
+            optimizer.step()
+        optimizer.zero_grad()
+        self.counters.skipped += not finite
+        self._skips_in_a_row[name] = 0 if finite else self._skips_in_a_row[name] + 1
+        if self._skips_in_a_row[name] >= MAX_SKIPS_IN_A_ROW:
+            raise InputError(
+                f"training has diverged: {MAX_SKIPS_IN_A_ROW} updates of {name} in a row were not finite; "
+                "fine-tune an earlier snapshot with a lower learning rate"
+            )
+        return dict(zip(found, means, strict=False)) if finite else {}
+
+    @torch.no_grad()
+    def _follow(self, batch_size: int) -> None:
+        half_life = 1000 * self.settings.ema_kimg
+        kept = 0.5 ** (batch_size / half_life) if half_life else 0
+        torch._foreach_lerp_(list(self.Gs.parameters()), list(self.G.parameters()), 1 - kept)
+        self.team.average([self.G.mapping.w_avg])
+        self.Gs.mapping.w_avg.copy_(self.G.mapping.w_avg)
