@@ -1,0 +1,61 @@
+"""How far a picture is from its target: mean absolute pixel error, and LPIPS."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stylegan_fast.perception import unpaired
+from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
+
+PERCEPTUAL_SIZE = 256  # larger images are box-averaged to this
+
+
+def pixel_errors(images: Tensor, targets: Tensor) -> Tensor:
+    return (images - targets).abs().mean((1, 2, 3))
+
+
+def forgive_overshoot(images: Tensor, targets: Tensor) -> Tensor:
+    """A file cannot hold a value past white or black, so going further where the target is saturated is no error."""
+    return torch.where((targets.abs() == 1) & (images * targets > 1), targets, images)
+
+
+def perceptual_view(images: Tensor) -> Tensor:
+    size = images.shape[-1]
+    if size > PERCEPTUAL_SIZE:
+        return F.avg_pool2d(images, size // PERCEPTUAL_SIZE)
+    return images if size >= MIN_SIZE else F.interpolate(images, MIN_SIZE)
+
+
+class Objective:
+    """Pixel error plus `weight` times LPIPS. With no `lpips`, pixel error alone."""
+
+    def __init__(self, lpips: LPIPS | None, weight: float) -> None:
+        self.lpips, self.weight = lpips, weight
+
+    @torch.no_grad()
+    def prepare(self, targets: Tensor) -> list[Tensor]:
+        """What every step needs of the targets. A CPU keeps their features, which spares a third of VGG's work."""
+        if self.lpips is None:
+            return [targets]
+        view = perceptual_view(targets)
+        return [targets, view, *(self._features(view) if targets.device.type == "cpu" else ())]
+
+    def __call__(self, images: Tensor, prepared: Sequence[Tensor]) -> Tensor:
+        images = forgive_overshoot(images, prepared[0])
+        errors = pixel_errors(images, prepared[0])
+        return errors if self.lpips is None else errors + self.weight * self.distances(images, prepared)
+
+    def distances(self, images: Tensor, prepared: Sequence[Tensor]) -> Tensor:
+        """LPIPS, [N]."""
+        assert self.lpips is not None
+        _, view, *known = prepared
+        if not known:
+            return self.lpips(perceptual_view(images), view).flatten()
+        stages = zip(self._features(perceptual_view(images)), known, self.lpips.channel_weights, strict=True)
+        return torch.stack([((a - b).square().mean((1, 2)) * weights).sum(1) for a, b, weights in stages]).sum(0)
+
+    def _features(self, view: Tensor) -> list[Tensor]:
+        assert self.lpips is not None
+        return list(unpaired._features(self.lpips._plan(view, False), view))
