@@ -1,7 +1,22 @@
 """Measuring generators: ours, or any written in PyTorch."""
 
-from stylegan_fast.metrics.evaluation import METRICS, evaluate, find_metric
-from stylegan_fast.metrics.metric import Job, Metric, Result
+from stylegan_fast.metrics.evaluation import METRICS, Evaluator, evaluate, find_metric
+from stylegan_fast.metrics.frechet import frechet_distance
+from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, Tally
 from stylegan_fast.metrics.path_length import PathLength, path_lengths
 
-__all__ = ["METRICS", "Job", "Metric", "PathLength", "Result", "evaluate", "find_metric", "path_lengths"]
+__all__ = [
+    "METRICS",
+    "Evaluator",
+    "Failure",
+    "Job",
+    "Metric",
+    "PassMetric",
+    "PathLength",
+    "Result",
+    "Tally",
+    "evaluate",
+    "find_metric",
+    "frechet_distance",
+    "path_lengths",
+]

@@ -1,12 +1,25 @@
 """What every metric takes and gives."""
 
+import abc
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+import numbers
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from stylegan_fast.errors import InputError
+from stylegan_fast.latents import check_seed
+from stylegan_fast.models.noise import check_noise_mode
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
+
+if TYPE_CHECKING:
+    from stylegan_fast.metrics.bench import Bench
+    from stylegan_fast.metrics.samples import Samples, Subject
+
+MAX_SAMPLES = 10**8
+LABELS = ("zero", "uniform", "data")
 
 
 class Job(NamedTuple):
@@ -25,6 +38,7 @@ class Result:
     settings: dict[str, Any]  # what decides `value`, apart from the weights, as JSON's types
     seconds: float = dataclasses.field(default=0.0, compare=False)
     values: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)  # each sample's, in order
+    details: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)  # what else was found, as JSON
 
     def __float__(self) -> float:
         return self.value
@@ -38,6 +52,13 @@ class Result:
         return {name: value for name, value in vars(self).items() if name != "values"}
 
 
+class Failure(NamedTuple):
+    """Stands for the result of a metric that could not be measured."""
+
+    metric: str
+    error: Exception
+
+
 class Metric(Protocol):
     """A frozen dataclass, whose fields are the settings that `evaluate` lets a caller change."""
 
@@ -46,3 +67,66 @@ class Metric(Protocol):
 
     def measure(self, G: Any, job: Job) -> Result:
         """Every rank of the job calls this, and gets the same result. It may take keywords of its own."""
+
+
+class Tally(abc.ABC):
+    """What a `PassMetric` keeps of one generator's samples, on one rank."""
+
+    wants_floats = False  # whether `Samples.images` must be filled in
+    activation = 0  # values in an image's largest activation in the metric's network, which bounds the batch size
+
+    @abc.abstractmethod
+    def add(self, samples: "Samples") -> None:
+        """Called without gradients or autocast, for this rank's samples in order. A rank may get none."""
+
+    @abc.abstractmethod
+    def finish(self, metric: Any, ranks: Ranks) -> Result:
+        """Every rank calls this for each metric that shares the tally, and joins the others with `ranks.add_up`.
+
+        The result's settings need only hold what is in neither `PassMetric.settings` nor `Subject.settings`.
+        """
+
+
+@dataclasses.dataclass(frozen=True)
+class PassMetric(abc.ABC):
+    """A metric of samples 0 to `samples` - 1. Those that agree on seed, labels and noise share one pass of them."""
+
+    name: str
+    samples: int = 50_000
+    seed: int = 0
+    labels: str | int = "data"  # for a conditional model: the real set's mix of classes, "uniform", "zero" or a class
+    noise_mode: str = "random"
+
+    options: ClassVar[tuple[str, ...]] = ()  # the keywords of `Evaluator` that it reads from `Bench.options`
+
+    def __post_init__(self) -> None:
+        if isinstance(self.labels, numbers.Integral):
+            vars(self).update(labels=int(self.labels))
+        elif self.labels not in LABELS:
+            raise InputError(f"labels is {self.labels!r}; choose a class, or {' or '.join(map(repr, LABELS))}")
+        check_noise_mode(self.noise_mode)
+        vars(self).update(samples=checked_count("samples", self.samples), seed=check_seed(self.seed))
+
+    @property
+    def tally_key(self) -> Hashable:
+        """Metrics of one pass with equal keys and sample counts share a tally."""
+        return self
+
+    def settings(self, bench: "Bench") -> dict[str, Any]:
+        """All but the generator that decides the value, as JSON. Subclasses add their networks' and data's identity."""
+        return own_settings(self)
+
+    @abc.abstractmethod
+    def start(self, bench: "Bench", subject: "Subject") -> Tally:
+        """An empty tally. It must exchange nothing with other ranks."""
+
+
+def own_settings(metric: Metric | PassMetric) -> dict[str, Any]:
+    return {name: value for name, value in vars(metric).items() if name != "name"}
+
+
+def checked_count(name: str, count: Any, least: int = 2, most: int = MAX_SAMPLES) -> int:
+    """As Python's integer: NumPy's would not go into JSON."""
+    if not (isinstance(count, numbers.Real) and least <= float(count) <= most and count % 1 == 0):
+        raise InputError(f"{name} is {count!r}; expected a whole number from {least} to {most}")
+    return int(float(count))

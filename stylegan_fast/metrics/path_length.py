@@ -17,7 +17,7 @@ from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.latents import check_seed, one_hot_labels
 from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
-from stylegan_fast.metrics.metric import Job, Result
+from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
 from stylegan_fast.models.arguments import as_tensor
@@ -26,7 +26,6 @@ from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
 from stylegan_fast.perception.vgg_weights import VGG_VARIABLE, fingerprint
 
 VGG_SIZE = 256  # larger images are averaged down towards this
-MAX_SAMPLES = 10**8
 EPSILONS = (1e-8, 1.0)  # below this, float64 cannot tell t + epsilon from t well enough
 
 _CHOICES = {
@@ -55,8 +54,7 @@ class PathLength:
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        if not (isinstance(self.samples, numbers.Real) and 2 <= self.samples <= MAX_SAMPLES and self.samples % 1 == 0):
-            raise InputError(f"samples is {self.samples!r}; expected a whole number from 2 to {MAX_SAMPLES}")
+        fields["samples"] = checked_count("samples", self.samples)
         if not (isinstance(self.epsilon, numbers.Real) and EPSILONS[0] <= self.epsilon <= EPSILONS[1]):
             raise InputError(f"epsilon is {self.epsilon!r}; expected {EPSILONS[0]:g} to {EPSILONS[1]:g}")
         for name, choices in _CHOICES.items():
@@ -65,9 +63,7 @@ class PathLength:
             elif fields[name] not in choices:
                 raise InputError(f"{name} is {fields[name]!r}; choose {' or '.join(map(repr, choices))}")
         # NumPy's scalars would not go into JSON.
-        fields.update(
-            samples=int(self.samples), seed=check_seed(self.seed), epsilon=float(self.epsilon), crop=bool(self.crop)
-        )
+        fields.update(seed=check_seed(self.seed), epsilon=float(self.epsilon), crop=bool(self.crop))
 
     def measure(
         self,
@@ -90,7 +86,7 @@ class PathLength:
             lengths[share.start : share.stop], blocks, job.batch_size, lambda done: job.progress(done, len(share))
         )
         values = _require_finite(job.ranks.add_up(lengths)).numpy()  # only now, so that all ranks fail together
-        settings = {name: value for name, value in vars(self).items() if name != "name"} | ruler.settings
+        settings = own_settings(self) | ruler.settings
         return Result(self.name, *trimmed_mean(values), settings | {"percentiles": list(PERCENTILES)}, values=values)
 
     def _shaped(self, pairs: Pairs) -> Pairs:
@@ -200,9 +196,8 @@ class _Ruler:
                 f"the generator's images are {height} x {width} px{cropped}, but VGG needs at least {MIN_SIZE}{remedy}"
             )
         if lpips is None:
-            lpips = _default_lpips(os.environ.get(VGG_VARIABLE), source.device, source.dtype, source.precision)
+            lpips = default_lpips(source.device, source.dtype, source.precision)
         self.lpips, self.vgg_values = lpips, len(lpips.channel_weights[0]) * math.prod(seen)
-        telling = torch.cat([*lpips.biases, *lpips.channel_weights])  # enough to tell one VGG from another
         self.settings = {
             "image_size": [height, width],
             "vgg_size": seen,
@@ -210,7 +205,7 @@ class _Ruler:
             "estimator": source.estimator,
             "precision": "float64" if source.dtype == torch.float64 else source.precision,
             "device": source.device.type,
-            "lpips": fingerprint([telling.detach().float().cpu()])[:12],
+            "lpips": lpips_identity(lpips),
         }
 
     @torch.no_grad()
@@ -236,6 +231,15 @@ class _Ruler:
                     if not batch.isfinite().all():
                         return
                     progress(done)
+
+
+def lpips_identity(lpips: LPIPS) -> str:
+    telling = torch.cat([*lpips.biases, *lpips.channel_weights])  # enough to tell one VGG from another
+    return fingerprint([telling.detach().float().cpu()])[:12]
+
+
+def default_lpips(device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
+    return _default_lpips(os.environ.get(VGG_VARIABLE), device, dtype, precision)
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,0 +1,41 @@
+"""Letting one rank's work fail without leaving the others waiting for its numbers."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from stylegan_fast.ranks import Ranks
+
+T = TypeVar("T")
+
+
+class OtherRankError(RuntimeError):
+    """This rank was well, but another could not do its share."""
+
+
+class _WaryRanks(Ranks):
+    """Asks before each exchange whether any rank has failed, which is all that a failed rank then answers."""
+
+    def add_up(self, values: Tensor) -> Tensor:
+        self.check()
+        return Ranks(*self).add_up(values)
+
+    def check(self) -> None:
+        if failed := Ranks(*self).total():
+            raise OtherRankError(f"it failed on {failed} other rank{'s' * (failed > 1)}, whose output says why")
+
+
+def attempt(ranks: Ranks, work: Callable[..., T], *arguments: Any) -> T | Exception:
+    """`work(ranks, *arguments)`, or, on every rank, an error if it failed on any. A lost rank is raised."""
+    wary = _WaryRanks(*ranks)
+    try:
+        result = work(wary, *arguments)
+        wary.check()
+    except ConnectionError:
+        raise
+    except Exception as error:
+        if not isinstance(error, OtherRankError):
+            ranks.total(1)
+        return error
+    return result
