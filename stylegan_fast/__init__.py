@@ -16,6 +16,7 @@ _HOMES = {
     "LPIPS": "perception.lpips",
     "accelerate": "compat.acceleration",
     "evaluate": "metrics",
+    "invert": "inversion",
     "load_discriminator": "checkpoints",
     "load_generator": "checkpoints",
     "sample": "sampling",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from stylegan_fast import figures, metrics
     from stylegan_fast.checkpoints import load_discriminator, load_generator, save_discriminator, save_generator
     from stylegan_fast.compat.acceleration import accelerate
+    from stylegan_fast.inversion import invert
     from stylegan_fast.metrics import evaluate
     from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
     from stylegan_fast.models.discriminator import Discriminator
@@ -47,6 +49,7 @@ __all__ = [
     "accelerate",
     "evaluate",
     "figures",
+    "invert",
     "load_discriminator",
     "load_generator",
     "metrics",

@@ -1,0 +1,6 @@
+"""Finding what makes a generator draw a given image, and so what it cannot draw."""
+
+from stylegan_fast.inversion.inverter import METHODS, Fit, Inverter
+from stylegan_fast.inversion.results import Inversion, invert, invert_batches
+
+__all__ = ["METHODS", "Fit", "Inversion", "Inverter", "invert", "invert_batches"]

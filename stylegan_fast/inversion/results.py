@@ -1,0 +1,92 @@
+"""`invert`: from images as users have them to reconstructions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stylegan_fast.errors import NonFiniteImageError
+from stylegan_fast.inversion.inverter import Inverter, Watcher, joined
+from stylegan_fast.inversion.targets import open_targets, target_batches
+from stylegan_fast.models.generator import Generator
+from stylegan_fast.progress import Progress
+from stylegan_kernels import to_uint8
+
+
+class Inversion(NamedTuple):
+    """Tensors on the CPU, with a row for each image."""
+
+    names: list[str]
+    targets: Tensor  # uint8 [N, H, W, C]: cropped and resized to the generator
+    images: Tensor  # uint8 [N, H, W, C]: the reconstructions
+    ws: Tensor  # [N, num_ws, w_dim]. With the stored noise and any perturbations, these give `images`.
+    perturbations: tuple[Tensor, ...]  # of "layerwise": what is added to each early layer's output but the last
+    features: Tensor  # r, the last early layer's output
+    pixel_errors: Tensor  # [N]: mean absolute error, where black to white is 2
+    distances: Tensor | None  # [N]: LPIPS, unless it has no weight
+
+
+def invert(
+    G: Generator, images: Any, method: str = "w+", *, progress: Progress | None = None, **options: Any
+) -> Inversion:
+    """Reconstructs `images` with `G`. `invert_batches` does the same in bounded memory.
+
+    Args:
+        images: a file, a folder or an archive, or several; Pillow images; bytes [N, H, W, C] as an array or a tensor;
+            or floats [N, C, H, W] in [-1, 1], as a generator gives them. N may be left out for one image.
+        method: "w+" or "w" project; "layerwise" shows what the generator cannot make. `METHODS` has the rest.
+        progress: called with the steps done and the steps in all, counted over the images.
+        options: `steps`, `encoder` and the others of `Inverter`.
+    """
+    batches = invert_batches(G, images, method, progress=progress, **options)
+    return Inversion(*map(joined, zip(*batches, strict=True)))
+
+
+def invert_batches(
+    G: Generator, images: Any, method: str = "w+", *, progress: Progress | None = None, **options: Any
+) -> Iterator[Inversion]:
+    """Yields `invert`'s result a batch at a time, in order."""
+    targets = open_targets(images)
+    return inversions(Inverter(G, method, **options), targets, range(len(targets)), progress)
+
+
+def inversions(
+    inverter: Inverter,
+    images: Any,
+    indices: Sequence[int],
+    progress: Progress | None = None,
+    watcher: Watcher | None = None,
+) -> Iterator[Inversion]:
+    """Of some members of an image set."""
+    finished, steps = 0, inverter.steps
+    for decoded in target_batches(images, inverter.G, inverter.batch_size, indices):
+        names = [images.name(index) for index in indices[finished : finished + len(decoded)]]
+
+        def watch(done: int, draw: Any, before: int = finished, count: int = len(names)) -> None:
+            if progress is not None:
+                progress(before * steps + count * done, len(indices) * steps)
+            if watcher is not None:
+                watcher(done, draw)
+
+        yield _inversion(inverter, names, decoded, watch)
+        finished += len(names)
+
+
+def _inversion(inverter: Inverter, names: list[str], decoded: np.ndarray, watcher: Watcher) -> Inversion:
+    targets = torch.tensor(decoded)
+    fit = inverter.fit(targets.to(inverter.G.device).permute(0, 3, 1, 2) / 127.5 - 1, watcher)
+    for name, finite in zip(names, fit.images.flatten(1).isfinite().all(1).tolist(), strict=True):
+        if not finite:
+            raise NonFiniteImageError(f"{name}: its reconstruction is not finite; check the network's weights")
+    return Inversion(
+        names,
+        targets,
+        to_uint8(fit.images).cpu(),
+        fit.ws.cpu(),
+        tuple(perturbation.cpu() for perturbation in fit.perturbations),
+        fit.features.cpu(),
+        fit.pixel_errors.cpu(),
+        None if fit.distances is None else fit.distances.cpu(),
+    )
