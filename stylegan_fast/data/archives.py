@@ -1,0 +1,145 @@
+"""Images inside zip files, tar files and LMDB databases, read in place."""
+
+import hashlib
+import io
+import os
+import tarfile
+import threading
+import weakref
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from stylegan_fast.data.decoding import check_file_size
+from stylegan_fast.data.digests import stamp
+from stylegan_fast.data.labels import LABEL_FILE, find_labels
+from stylegan_fast.data.store import OpenedFile, Store, is_image_name, natural_order
+from stylegan_fast.errors import InputError
+
+LMDB_FILE = "data.mdb"
+
+
+class _Archive(Store):
+    def __init__(self, path: Path, members: dict[str, Any]) -> None:
+        self.path = path
+        self._names = sorted(filter(is_image_name, members), key=natural_order)
+        if not self._names:
+            raise InputError("it holds no images")
+        self._members = [members[name] for name in self._names]
+        root = os.path.commonprefix(self._names)  # noqa: RUF071
+        # A dataset is often archived together with the folder around it.
+        roots = [root[: at + 1] for at in range(-1, len(root)) if at < 0 or root[at] == "/"]
+        root = next((place for place in roots if place + LABEL_FILE in members), "")
+        label_file = self._read(members[root + LABEL_FILE]) if root + LABEL_FILE in members else None
+        self.labels, self.label_names = find_labels([name.removeprefix(root) for name in self._names], label_file)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def name(self, index: int) -> str:
+        return f"{self.path}/{self._names[index]}"
+
+    def open(self, index: int) -> IO[bytes]:
+        return io.BytesIO(self._read(self._members[index]))
+
+    def _read(self, member: Any) -> bytes:
+        raise NotImplementedError
+
+
+class Zip(_Archive):
+    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
+        self._archive, self._lock = archive, threading.Lock()
+        super().__init__(path, {member.filename.replace("\\", "/"): member for member in archive.infolist()})
+
+    def digest(self) -> bytes:
+        """From the members' checksums, which every read verifies, so nothing more is read."""
+        return hashlib.sha256(np.array([(m.CRC, m.file_size) for m in self._members], "<u8").data).digest()
+
+    def _read(self, member: zipfile.ZipInfo) -> bytes:
+        check_file_size(member.file_size)
+        check_zip_member(member)
+        with self._lock:  # ZipFile locks its reads, but not its count of open members
+            file = self._archive.open(member)
+        try:
+            return file.read(member.file_size + 1)  # with no size, a member may inflate far past what it declares
+        finally:
+            with self._lock:
+                file.close()
+
+
+def check_zip_member(member: zipfile.ZipInfo) -> None:
+    if member.flag_bits & 1:
+        raise InputError("it is encrypted; unpack the archive first")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others inflate without bound
+        raise InputError("it is compressed by a method other than deflate; unpack the archive first")
+
+
+class Tar(_Archive):
+    def __init__(self, path: Path) -> None:
+        self._file = OpenedFile(str(path))
+        with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+            members = {}
+            for member in archive:
+                if is_image_name(member.name) and not member.isdir() and (member.issparse() or not member.isfile()):
+                    raise InputError(f"{member.name} is a link or a special file; unpack the archive first")
+                if member.isfile():
+                    members[member.name.removeprefix("./")] = (member.offset_data, member.size)
+            file.seek(archive.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
+                raise InputError(f"it is truncated or damaged after {len(members):,} files")
+        super().__init__(path, members)
+
+    def digest(self) -> bytes:
+        return self._file.digest()
+
+    def _read(self, member: tuple[int, int]) -> bytes:
+        offset, size = member
+        check_file_size(size)
+        with self.path.open("rb") as file:  # a set may have more shards than a process may hold open
+            file.seek(offset)
+            return file.read(size)
+
+
+class Lmdb(Store):
+    """LSUN's layout: every value is an encoded image."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            import lmdb
+        except ImportError:
+            raise InputError("it is an LMDB database, which needs `pip install 'stylegan-fast[lmdb]'`") from None
+        self._file = OpenedFile(str(path))
+        self._database = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=False)
+        needed = (self._database.info()["last_pgno"] + 1) * self._database.stat()["psize"]
+        if (size := path.stat().st_size) < needed:  # reading past the end of a mapped file kills the process
+            raise InputError(f"it is truncated: it has {size:,} of {needed:,} bytes")
+        with self._database.begin() as transaction:
+            self._keys = list(transaction.cursor().iternext(values=False))
+        if not self._keys:
+            raise InputError("it holds no images")
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def name(self, index: int) -> str:
+        return f"{self._file.path}/{self._keys[index].decode(errors='backslashreplace')}"
+
+    def digest(self) -> bytes:
+        return self._file.digest()
+
+    def open(self, index: int) -> IO[bytes]:
+        with self._database.begin(buffers=True) as transaction:
+            value = transaction.get(self._keys[index])
+            check_file_size(len(value))
+            return io.BytesIO(value)
+
+
+_open_databases: weakref.WeakValueDictionary[bytes, Lmdb] = weakref.WeakValueDictionary()
+
+
+def open_lmdb(path: Path) -> Lmdb:
+    """LMDB lets a process open a database only once."""
+    key = stamp(str(path.resolve()))
+    return _open_databases.get(key) or _open_databases.setdefault(key, Lmdb(path))

@@ -1,0 +1,74 @@
+"""From a file's bytes to a picture. Errors give the cause; callers add which file it is."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator
+from typing import IO
+
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+
+from stylegan_fast.errors import InputError
+
+MAX_FILE_BYTES = 2**29
+MAX_PIXELS = 2**26
+MAX_JPEG_PIXELS = 2**28  # a baseline JPEG can be reduced while it is decoded
+LARGE_PIXELS = 2**22
+_REDUCTION_MARGIN = 3  # times the wanted size: the final resize then hides how a large JPEG was reduced
+_HUGE_PIXELS = 2**24
+
+# Pillow knows many more, some of which start other programs.
+_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+# HEIC and JPEG XL are listed so that a folder of them is refused by name, not passed over.
+SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in re.findall(
+        r"\w+", "png jpg jpeg jpe jfif webp bmp gif tif tiff ppm pgm pbm pnm jp2 avif heic heif jxl"
+    )
+)
+_IMPOSTORS = {
+    rb"\Z": "the file is empty",
+    rb"(?s).{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)": "it is a HEIC photo, which cannot be read; export it as JPEG or PNG",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "it is a JPEG XL image, which cannot be read; export it as JPEG or PNG",
+    rb"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` in its repository",
+    rb"(\xef\xbb\xbf)?\s*<": "it is a web page or other markup, not an image",
+}
+
+_one_huge_picture = threading.Lock()
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"it takes {size:,} bytes; the limit for an image is {MAX_FILE_BYTES // 2**20} MiB")
+
+
+@contextlib.contextmanager
+def open_picture(file: IO[bytes], size: int | None) -> Iterator[Image.Image]:
+    """The first frame, not yet decoded. With the `size` it is wanted at, a large JPEG may come at a smaller scale."""
+    with _identify(file) as picture:
+        width, height = picture.size
+        pixels = held = width * height
+        if picture.format == "JPEG" and size and LARGE_PIXELS < pixels <= MAX_JPEG_PIXELS:
+            picture.draft(None, (size * _REDUCTION_MARGIN,) * 2)
+            if not picture.info.get("progressive"):
+                held = picture.width * picture.height
+        if held > MAX_PIXELS:
+            raise InputError(f"it has {width} x {height} pixels; the limit is {MAX_PIXELS:,}, so scale it down first")
+        with _one_huge_picture if held > _HUGE_PIXELS else contextlib.nullcontext():
+            yield picture
+
+
+def _identify(file: IO[bytes]) -> Image.Image:
+    file.seek(0)
+    head = file.read(32)
+    file.seek(0)
+    try:
+        if head.startswith(b"\xff\xd8\xff"):  # Image.open takes a modern phone's photo for a decompression bomb
+            return JpegImagePlugin.JpegImageFile(file)
+        Image.init()
+        return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    except Image.DecompressionBombError:
+        raise InputError(f"it has more than the limit of {MAX_PIXELS:,} pixels, so scale it down first") from None
+    except UnidentifiedImageError:
+        known = (cause for signature, cause in _IMPOSTORS.items() if re.match(signature, head))
+        raise InputError(next(known, f"it is damaged or not an image: it starts with {head[:12]!r}")) from None

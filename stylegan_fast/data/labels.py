@@ -1,0 +1,69 @@
+"""Labels from NVIDIA's dataset.json, or from the sub-folders that images lie in."""
+
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stylegan_fast.data.store import natural_order
+from stylegan_fast.errors import InputError
+
+LABEL_FILE = "dataset.json"
+MAX_CLASSES = 2**20
+
+Labels = tuple[np.ndarray | None, list[str] | None]  # and the classes' names
+
+
+def find_labels(names: Sequence[str], label_file: bytes | None) -> Labels:
+    """`names` are relative to the folder that holds the label file."""
+    return _from_folders(names) if label_file is None else (_from_json(names, label_file), None)
+
+
+def checked_labels(values: Any, count: int) -> np.ndarray:
+    """int64 [count] for classes, or float32 [count, width] for vectors."""
+    try:
+        labels = np.asarray(values)
+    except ValueError:
+        raise InputError("its labels differ in length") from None
+    if labels.ndim not in (1, 2) or len(labels) != count or labels.dtype.kind not in "biuf" or not labels.size:
+        raise InputError(f"its labels are {labels.dtype} {list(labels.shape)}; expected {count} numbers or vectors")
+    if labels.ndim == 2:
+        if not (np.abs(labels) <= np.finfo(np.float32).max).all():
+            raise InputError("its labels are not all finite")
+        return labels.astype(np.float32)
+    if not ((labels >= 0) & (labels < MAX_CLASSES)).all() or (labels % 1).any():
+        raise InputError(f"its class labels are not all whole numbers from 0 to {MAX_CLASSES - 1}")
+    return labels.astype(np.int64)
+
+
+def _from_json(names: Sequence[str], text: bytes) -> np.ndarray | None:
+    try:
+        record = json.loads(text)
+        if not isinstance(record, dict) or record.get("labels") is None:
+            return None
+        table = {_spelling(name): label for name, label in dict(record["labels"]).items()}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"its {LABEL_FILE} is not JSON with a list of [name, label] pairs ({error!s:.200})") from None
+    try:
+        return checked_labels([table[_spelling(name)] for name in names], len(names))
+    except KeyError as error:
+        raise InputError(f"its {LABEL_FILE} has no label for {error.args[0]}") from None
+
+
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./"))
+
+
+def _from_folders(names: Sequence[str]) -> Labels:
+    start = os.path.commonprefix(list(names)).rfind("/") + 1  # noqa: RUF071
+    folders = [name[start:].partition("/") for name in names]
+    classes = sorted({folder for folder, _, _ in folders}, key=natural_order)
+    # FFHQ and NVIDIA's tools put each thousand images in a folder with a five-digit name.
+    if not all(slash for _, slash, _ in folders) or all(re.fullmatch(r"\d{5}", name) for name in classes):
+        return None, None
+    numbers = {name: number for number, name in enumerate(classes)}
+    return np.array([numbers[folder] for folder, _, _ in folders], np.int64), classes

@@ -1,0 +1,153 @@
+"""Working out what a path or an object is, and opening it as an image set."""
+
+import glob
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from PIL import Image
+
+from stylegan_fast.data.archives import LMDB_FILE, Tar, Zip, open_lmdb
+from stylegan_fast.data.arrays import Array, Picture, open_npy, open_npz
+from stylegan_fast.data.decoding import SUFFIXES
+from stylegan_fast.data.folders import Files, Folder, files_under
+from stylegan_fast.data.image_set import ImageSet
+from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
+from stylegan_fast.errors import InputError
+from stylegan_fast.files import user_path
+from stylegan_fast.sampling.manifest import read_settings
+
+_One: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor | Image.Image
+ImageSource: TypeAlias = _One | Iterable[_One] | ImageSet
+
+_CONTAINER_SUFFIXES = (".zip", ".tar", ".npy", ".npz", ".mdb")
+_GRID = "grid.png"
+_SAMPLES = r"(seed|proj)\.(png|jpg)\.json"  # the manifests of loose images
+
+
+def open_images(source: ImageSource, *, skip_unreadable: bool = False) -> ImageSet:
+    """A folder, archive, NumPy file, image file, glob, uint8 array or Pillow image, or several of these in order."""
+    images = source if isinstance(source, ImageSet) else _open(source)
+    if skip_unreadable:
+        images = images.readable()
+        if images.skipped:
+            total = len(images) + len(images.skipped)
+            summary = f"Skipped {len(images.skipped):,} of {total:,} images in {images.description}:"
+            print(summary, *images.skipped[:10], sep="\n  ", file=sys.stderr)
+    return images
+
+
+def _open(source: Any) -> ImageSet:
+    is_one = isinstance(source, str | bytes | np.ndarray | torch.Tensor) or not isinstance(source, Iterable)
+    items = [source] if is_one else list(source)
+    if not items:
+        raise InputError("no images were given")
+    stores: list[Store] = []
+    for number, item in enumerate(items):
+        for store in _stores(item, "images" if is_one else f"images[{number}]"):
+            if type(store) is Files and stores and type(last := stores[-1]) is Files:
+                last.paths += store.paths
+            else:
+                stores.append(store)
+    first = os.fspath(items[0]) if isinstance(items[0], str | os.PathLike) else "images in memory"
+    return ImageSet(stores, first if len(items) == 1 else f"{first} and {len(items) - 1:,} more")
+
+
+def _stores(item: Any, name: str) -> Iterator[Store]:
+    if isinstance(item, str | os.PathLike):
+        for path in _matches(item):
+            with blaming(str(path)):
+                yield from _open_folder(path) if path.is_dir() else [_open_file(path)]
+    elif isinstance(item, Image.Image):
+        yield Picture(item, getattr(item, "filename", "") or name)
+    elif isinstance(item, np.ndarray | torch.Tensor):
+        with blaming(name):
+            yield Array(item.detach().cpu().numpy() if isinstance(item, torch.Tensor) else item, name)
+    else:
+        raise InputError(f"{name} is of type {type(item).__name__}; expected a path, an array or a Pillow image")
+
+
+def _matches(name: str | os.PathLike[str]) -> list[Path]:
+    if not os.fspath(name):
+        raise InputError("the path of the images is empty")
+    if os.path.lexists(path := user_path(name)):
+        return [path]
+    found = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207
+    # A pattern that finds images also finds the stray files beside them, and with ** the folders that hold them.
+    found = (
+        [match for match in found if match.lower().endswith(SUFFIXES)]
+        or [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
+        or [match for match in found if Path(match).is_dir()]
+    )
+    if not found:
+        raise InputError(f"{path} " + ("matches no images" if re.search(r"[*?]", str(path)) else "does not exist"))
+    return [Path(match) for match in found]
+
+
+def _open_file(path: Path) -> Store:
+    if path.name == _GRID and (settings := read_settings(path.with_name(f"{_GRID}.json"))):
+        return _open_grid(path, settings)
+    if path.name.lower().endswith(SUFFIXES):
+        return Files([str(path)])
+    if path.exists() and not path.is_file():
+        raise InputError("it is not a regular file")
+    with path.open("rb") as file:
+        head = file.read(512)
+    if head.startswith(b"\x93NUMPY"):
+        return open_npy(path)
+    if head.startswith(b"PK"):
+        archive = zipfile.ZipFile(path)
+        if (names := archive.namelist()) and all(name.endswith(".npy") for name in names):
+            with archive:
+                return open_npz(path, archive)
+        return Zip(path, archive)
+    if head[257:262] == b"ustar":
+        return Tar(path)
+    if head[16:20] == b"\xde\xc0\xef\xbe":
+        return open_lmdb(path)
+    if re.match(rb"\x1f\x8b\x08|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", head):
+        raise InputError("it is a compressed archive, which cannot be read in place; unpack it first")
+    single = Files([str(path)])
+    with single.picture(0, 1):  # whatever else it is, say so now
+        return single
+
+
+def _open_folder(folder: Path) -> list[Store]:
+    if (folder / LMDB_FILE).is_file():
+        return [open_lmdb(folder / LMDB_FILE)]
+    names = sorted(files_under(folder), key=natural_order)
+    grids = {name.removesuffix(".json") for name in names if name.rpartition("/")[2] == f"{_GRID}.json"} & set(names)
+    pictures = [name for name in names if is_image_name(name) and name not in grids]
+    shards = [name for name in names if re.fullmatch(r"shard-\d+\.tar", name)]
+    loose = [f"{match[1]}*.{match[2]}" for name in names if (match := re.fullmatch(_SAMPLES, name))]
+    loose = [pattern for pattern in loose if any(folder.glob(pattern))] or pictures[:1]
+    kinds = loose + ["shard-*.tar"] * bool(shards) + ["images.npy"] * ("images.npy" in names)
+    if len(kinds) > 1:
+        raise InputError(f"it holds several sets ({', '.join(kinds)}); name one, such as '{folder / kinds[-1]}'")
+    if pictures:
+        return [Folder(folder, pictures)]
+    if containers := shards or kinds or sorted(grids & {_GRID}):
+        stores = []
+        for name in containers:
+            with blaming(name):
+                stores.append(_open_file(folder / name))
+        return stores
+    inside = next((name for name in names if name.lower().endswith(_CONTAINER_SUFFIXES)), None)
+    raise InputError("it holds no images" + (f"; to read {folder / inside}, name that file" if inside else ""))
+
+
+def _open_grid(path: Path, settings: dict[str, Any]) -> Array:
+    """The cells of a grid that `sample` wrote."""
+    count, columns = settings["count"], settings["columns"]
+    with Files([str(path)]).picture(0) as picture:
+        canvas = np.atleast_3d(picture)
+    rows = -(-count // columns)
+    side = canvas.shape[1] // columns
+    cells = canvas.reshape(rows, side, columns, side, canvas.shape[2]).swapaxes(1, 2)
+    return Array(cells.reshape(-1, *cells.shape[2:])[:count], str(path))
