@@ -33,7 +33,7 @@ class SplitGenerator:
         self.G, self.latent_dim = G, G.w_dim
         self.latent_name = "w" if config.mapping_widths else "z"
         self.styled = config.styles  # every layer reads the latent, not only the first
-        self._on_sphere = config.normalize_latents and not config.mapping_widths
+        self.on_sphere = config.normalize_latents and not config.mapping_widths
         self._layers = G.synthesis.layers[: 2 * (len(config.widths) - math.floor(config.lod))]
         self._fade = config.lod - math.floor(config.lod)
         most = len(self._layers) - (2 if self._fade else 0)  # an image that fades in reads the block before, too
@@ -52,7 +52,7 @@ class SplitGenerator:
 
     def normalized(self, latent: Tensor) -> Tensor:
         """The latent as the layers read it: Progressive GAN ignores the length of z."""
-        return pixel_norm(latent) if self._on_sphere else latent
+        return pixel_norm(latent) if self.on_sphere else latent
 
     def layer(self, index: int, x: Tensor | None, latent: Tensor) -> Tensor:
         """The output of one layer, after any AdaIN. Layer 0 takes None for `x`."""
