@@ -1,6 +1,7 @@
 """Measuring generators: ours, or any written in PyTorch."""
 
 from stylegan_fast.metrics.evaluation import METRICS, Evaluator, evaluate, find_metric
+from stylegan_fast.metrics.fid import FrechetDistance
 from stylegan_fast.metrics.frechet import frechet_distance
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, Tally
 from stylegan_fast.metrics.path_length import PathLength, path_lengths
@@ -9,6 +10,7 @@ __all__ = [
     "METRICS",
     "Evaluator",
     "Failure",
+    "FrechetDistance",
     "Job",
     "Metric",
     "PassMetric",
