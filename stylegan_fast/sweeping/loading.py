@@ -1,19 +1,24 @@
 """Bringing one checkpoint after another to the device, with no wait for the disk and nothing recorded anew."""
 
 import dataclasses
+import os
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
 
+from stylegan_fast import __version__
 from stylegan_fast.batching import one_ahead
 from stylegan_fast.checkpoints import load_generator
 from stylegan_fast.checkpoints.reading import AbsentError
-from stylegan_fast.errors import InputError
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.sampling.manifest import fingerprint
 from stylegan_fast.sweeping.finding import Entry
+from stylegan_fast.sweeping.store import digest, explain
+
+SETTLING_SECONDS = 2.0  # a file that is newer could change again within one tick of its file system's clock
 
 
 class Loaded(NamedTuple):
@@ -21,24 +26,40 @@ class Loaded(NamedTuple):
 
     generator: Generator | None = None
     weights: str = ""
+    stamp: str | None = None  # of the file, from before it was read
     error: str = ""
     absent: bool = False  # the file is sound, but holds something else
 
 
-def load(entry: Entry, precision: str, resolution: int | None) -> Loaded:
-    try:
-        generator = load_generator(entry.source, "cpu", precision, resolution=resolution)
-    except InputError as error:
-        message = str(error).removeprefix(f"{entry.source}: ")
-        return Loaded(error=message, absent=isinstance(error.__cause__, AbsentError))
-    return Loaded(generator, fingerprint(generator))
+class Loader(NamedTuple):
+    precision: str
+    resolution: int | None
 
+    def stamp(self, entry: Entry) -> str | None:
+        """Changes whenever the file's generator could, so a file that was measured need not be read again."""
+        try:
+            status = os.stat(entry.source)  # noqa: PTH116 (it may be a URL)
+        except (OSError, ValueError):
+            return None
+        if time.time() - status.st_ctime < SETTLING_SECONDS:
+            return None
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return digest([entry.source, status.st_ino, status.st_size, *times, self.resolution, __version__])
 
-def load_ahead(entries: Iterable[Entry], precision: str, resolution: int | None) -> Iterator[tuple[Entry, Loaded]]:
-    """Another thread reads the next file meanwhile. It stays on the host, so CUDA graphs can still be recorded."""
-    with ThreadPoolExecutor(1, "checkpoints") as reader:
-        for entry, loading in one_ahead((entry, reader.submit(load, entry, precision, resolution)) for entry in entries):
-            yield entry, loading.result()
+    def load(self, entry: Entry) -> Loaded:
+        stamp = self.stamp(entry)
+        try:
+            generator = load_generator(entry.source, "cpu", self.precision, resolution=self.resolution)
+        except Exception as error:  # whatever one file does, the rest go on
+            message = explain(error).removeprefix(f"{entry.source}: ")
+            return Loaded(error=message, absent=isinstance(error.__cause__, AbsentError))
+        return Loaded(generator, fingerprint(generator), stamp)
+
+    def load_ahead(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Loaded]]:
+        """Another thread reads the next file meanwhile. It stays on the host, so CUDA graphs are still recorded."""
+        with ThreadPoolExecutor(1, "checkpoints") as reader:
+            for entry, loading in one_ahead((entry, reader.submit(self.load, entry)) for entry in entries):
+                yield entry, loading.result()
 
 
 class Resident:

@@ -24,6 +24,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
+def explain(error: Exception) -> str:
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 class Store:
     """`results` and `errors` are as of the last `refresh`, which reads only the lines that are new."""
 

@@ -1,0 +1,139 @@
+"""A whole sweep: what is left to do, which rank does it, and what is written at the end."""
+
+import contextlib
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+
+from stylegan_fast.checkpoints.sources import Source
+from stylegan_fast.errors import InputError
+from stylegan_fast.files import user_path
+from stylegan_fast.metrics import Evaluator
+from stylegan_fast.metrics.agreement import OtherRankError, attempt
+from stylegan_fast.metrics.bench import ProgressBars
+from stylegan_fast.metrics.evaluation import AnyMetric
+from stylegan_fast.models.executor import Executor
+from stylegan_fast.ranks import Ranks
+from stylegan_fast.sweeping.finding import Entry, find_checkpoints
+from stylegan_fast.sweeping.folder import CSV, CURVES, REPORT, RESULTS, Folder
+from stylegan_fast.sweeping.loading import Loader
+from stylegan_fast.sweeping.store import digest
+from stylegan_fast.sweeping.table import Row, Sweep
+from stylegan_fast.sweeping.worker import OnResult, Visit, Worker, exchange
+
+SPREADS = ("auto", "checkpoints", "samples")
+
+T = TypeVar("T")
+
+
+def sweep(
+    checkpoints: Source | Iterable[Source],
+    metrics: str | AnyMetric | Iterable[str | AnyMetric] = "ppl_wend",
+    *,
+    outdir: str | os.PathLike[str] | None = None,
+    device: torch.device | str | None = None,
+    precision: str = "auto",
+    resolution: int | None = None,
+    ranks: Ranks | None = None,
+    spread: str = "auto",
+    overwrite: bool = False,
+    progress: ProgressBars | None = None,
+    on_result: OnResult | None = None,
+    **options: Any,
+) -> Sweep:
+    """Every metric of every checkpoint, all on the same latents and noise. A failure is recorded, and the rest go on.
+
+    Args:
+        checkpoints: files, folders, globs, URLs, or names such as "demo".
+        metrics: as `Evaluator` takes them.
+        outdir: for the results, table, curves and report. What it already holds is not measured again. Without it
+            nothing is kept.
+        resolution: the image size, for files that do not store it.
+        ranks: from `torchrun_ranks`, to share the work. Every rank must make this call, and gets the result.
+        spread: give each rank whole "checkpoints", or a share of each one's "samples". "auto" deals out checkpoints
+            while there is one for every rank, and shares the rest.
+        overwrite: replace a table, curves or report that no sweep made.
+        progress: takes a stage's description and gives a context, as `progress_bar` does.
+        on_result: called with a checkpoint's name and each new result, once that is stored.
+        options: the keywords of `Evaluator`, such as `data`, `samples`, `seed` and `batch_size`.
+    """
+    ranks, stage = ranks or Ranks(), [""]
+    if spread not in SPREADS:
+        raise InputError(f"spread is {spread!r}; choose {', '.join(SPREADS)}")
+    if outdir is None and ranks.size > 1:
+        raise InputError("ranks that share a sweep need an outdir")
+    loader = Loader(Executor(precision).precision, resolution)
+    bars = progress and (lambda description: progress(f"{stage[0]}{description}"))
+    evaluator = Evaluator(metrics, device=device, precision=precision, progress=bars, **options)
+    # Only the first rank looks: a run that is still training may show each another set of files.
+    entries = [Entry(*entry) for entry in _from_first(ranks, lambda: find_checkpoints(checkpoints))]
+    hashes = _on_all(ranks, lambda: _hash_settings(evaluator))
+    if any(theirs != hashes for theirs in exchange(ranks, hashes)):
+        raise InputError("the ranks differ in their metrics, networks, real images or kinds of device")
+
+    with tempfile.TemporaryDirectory() if outdir is None else contextlib.nullcontext(outdir) as place:
+        path = user_path(place)
+        _from_first(ranks, lambda: Folder(path, overwrite) and None)
+        if not all(exchange(ranks, (path / RESULTS).exists())):
+            raise InputError(f"{path} must be on a file system that all the ranks share")
+        folder = _on_all(ranks, lambda: Folder(path))
+        worker = Worker(evaluator, hashes, loader, folder, on_result or (lambda name, result: None))
+        left = [Entry(*it) for it in _from_first(ranks, lambda: [it for it in entries if not worker.is_finished(it)])]
+
+        def announce(entry: Entry) -> None:
+            stage[0] = f"checkpoint {entries.index(entry) + 1} of {len(entries)}, "
+
+        dealt = {"auto": len(left) - len(left) % ranks.size, "checkpoints": len(left), "samples": 0}[spread]
+        worker.run(left[ranks.rank : dealt : ranks.size], Ranks(), announce)
+        worker.run(left[dealt:], ranks, announce)
+        visits = {name: Visit(*visit) for own in exchange(ranks, worker.visits) for name, visit in own.items()}
+        found = _collect(entries, visits, hashes, folder)
+        if outdir is not None:
+            _from_first(ranks, lambda: _publish(found, folder))
+        return found
+
+
+def _hash_settings(evaluator: Evaluator) -> dict[str, str]:
+    """This loads the metrics' networks, so that a missing one is a single error and not every checkpoint's."""
+    precision = evaluator.bench.precision
+    if precision == "auto":
+        precision = "float16" if evaluator.bench.device.type == "cuda" else "float32"
+    return {name: digest([name, evaluator.settings(name), precision]) for name in evaluator.metrics}
+
+
+def _collect(entries: list[Entry], visits: dict[str, Visit], hashes: dict[str, str], folder: Folder) -> Sweep:
+    folder.store.refresh()
+    rows, skipped = [], {name: visit.skipped for name, visit in visits.items() if visit.skipped}
+    for entry in (entry for entry in entries if entry.name not in skipped):
+        weights, errors, *_ = visits[entry.name]
+        results = {name: folder.store.results[weights, hashes[name]] for name in hashes if name not in errors}
+        rows.append(Row(entry, weights, results, errors))
+    if not rows:
+        raise InputError(f"no generator was found; {': '.join(next(iter(skipped.items())))}")
+    return Sweep(list(hashes), rows, skipped, sum(visit.measured for visit in visits.values()))
+
+
+def _publish(found: Sweep, folder: Folder) -> None:
+    from stylegan_fast.sweeping.curves import draw_curves
+    from stylegan_fast.sweeping.report import render_report
+
+    folder.write(CSV, found.to_csv().encode("utf-8-sig"))  # without the mark, Excel garbles names that are not ASCII
+    draw_curves(found).save(curves := io.BytesIO(), "PNG")
+    folder.write(CURVES, curves.getvalue())
+    folder.write(REPORT, render_report(found, curves.getvalue(), folder).encode())
+
+
+def _on_all(ranks: Ranks, work: Callable[[], T]) -> T:
+    """`work()`, unless it fails on some rank: then every rank raises."""
+    if isinstance(outcome := attempt(ranks, lambda _: work()), Exception):
+        raise InputError(str(outcome)) if isinstance(outcome, OtherRankError) else outcome
+    return outcome
+
+
+def _from_first(ranks: Ranks, work: Callable[[], Any]) -> Any:
+    """What `work()` gives on the first rank, as JSON's types."""
+    return exchange(ranks, _on_all(ranks, lambda: None if ranks.rank else work()))[0]
