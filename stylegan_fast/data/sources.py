@@ -92,7 +92,7 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
 
 def _open_file(path: Path) -> Store:
     if path.name == _GRID and (settings := read_settings(path.with_name(f"{_GRID}.json"))):
-        return _open_grid(path, settings)
+        return _open_grid(path, settings["columns"])
     if path.name.lower().endswith(SUFFIXES):
         return Files([str(path)])
     if path.exists() and not path.is_file():
@@ -142,12 +142,11 @@ def _open_folder(folder: Path) -> list[Store]:
     raise InputError("it holds no images" + (f"; to read {folder / inside}, name that file" if inside else ""))
 
 
-def _open_grid(path: Path, settings: dict[str, Any]) -> Array:
-    """The cells of a grid that `sample` wrote."""
-    count, columns = settings["count"], settings["columns"]
+def _open_grid(path: Path, columns: int) -> Array:
+    """The cells of a grid that `sample` wrote, without the spare black ones that end its last row."""
     with Files([str(path)]).picture(0) as picture:
         canvas = np.atleast_3d(picture)
-    rows = -(-count // columns)
-    side = canvas.shape[1] // columns
-    cells = canvas.reshape(rows, side, columns, side, canvas.shape[2]).swapaxes(1, 2)
-    return Array(cells.reshape(-1, *cells.shape[2:])[:count], str(path))
+    side, channels = canvas.shape[1] // columns, canvas.shape[2]
+    cells = canvas.reshape(-1, side, columns, side, channels).swapaxes(1, 2).reshape(-1, side, side, channels)
+    spare = int(np.argmax(cells[::-1][:columns].any((1, 2, 3))))
+    return Array(cells[: len(cells) - spare], str(path))
