@@ -1,70 +1,91 @@
 """`stylegan-fast metrics`"""
 
 import json
-import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from stylegan_fast.cli import options
+from stylegan_fast.cli.metric_options import with_metric_options
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import refuse_existing, user_path
 
-NAMES = "ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (each also with _ada at the end) or ppl2_wend; several with commas."
 
-
+@with_metric_options
 def metrics(
-    network: options.Network = "demo",
-    names: Annotated[list[str] | None, typer.Option("--metrics", help=NAMES, show_default="ppl_wend")] = None,
-    samples: Annotated[int | None, typer.Option(help="Pairs to measure. Default: the metric's own number.")] = None,
-    seed: Annotated[int, typer.Option(help="Decides the latents and the noise.")] = 0,
-    label: options.Label = None,
-    noise_mode: options.NoiseMode = "random",
-    histogram: Annotated[Path | None, typer.Option(help="A .png file to draw the pairs' lengths in.")] = None,
-    vgg: Annotated[Path | None, typer.Option(help="A local file of VGG16's weights, instead of a download.")] = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    network: Annotated[
+        str | None, typer.Option(help="A checkpoint's path or URL, or a name such as ffhq.", show_default="demo")
+    ] = None,
+    generated: Annotated[list[Path] | None, typer.Option(help="Images to measure, in place of a network's.")] = None,
+    histogram: Annotated[Path | None, typer.Option(help="A .png file to draw the path lengths in.")] = None,
+    save_statistics: Annotated[Path | None, typer.Option(help="A folder to save the real statistics in.")] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
+    *,
+    evaluation: dict[str, Any],
 ) -> None:
-    """Measure a network's perceptual path length, with its standard error. Under torchrun, ranks share the work."""
-    from stylegan_fast import LPIPS, evaluate, load_generator
-    from stylegan_fast.metrics import find_metric
+    """Measure a network, or a set of images: FID, path length and more. Under torchrun, ranks share the work."""
+    from stylegan_fast import load_generator
+    from stylegan_fast.data import open_images
+    from stylegan_fast.metrics import Evaluator, Failure, PathLength
     from stylegan_fast.progress import rank_progress_bar
     from stylegan_fast.ranks import torchrun_ranks
 
     # A typing mistake should not wait for a download, nor a taken file name for the measurement.
-    wanted = re.findall(r"[^,;\s]+", " ".join(names or ["ppl_wend"])) or [""]
-    settings = {"samples": samples, "seed": seed, "labels": label, "noise_mode": noise_mode}
-    chosen = dict.fromkeys(find_metric(name, **settings) for name in wanted)
+    evaluator = Evaluator(**evaluation, progress=lambda stage: rank_progress_bar(stage, ranks.rank, ranks.size))
+    paths = [name for name, metric in evaluator.metrics.items() if isinstance(metric, PathLength)]
+    if generated and network is not None:
+        raise InputError("pass --network or --generated, not both")
+    if generated and paths:
+        raise InputError(f"{paths[0]} needs a network; for --generated images pass --data, and a metric such as fid50k")
     if histogram is not None:
         histogram = user_path(histogram)
         if histogram.suffix.lower() != ".png":
             raise InputError(f"{histogram} should end in .png")
+        if not paths:
+            raise InputError("--histogram draws path lengths; add a metric such as ppl_wend")
         if not overwrite:
             refuse_existing(histogram)
+    if save_statistics is not None:
+        if not (evaluation["data"] or evaluation["statistics"]):
+            raise InputError("--save-statistics needs real images; pass --data")
+        user_path(save_statistics).mkdir(parents=True, exist_ok=True)
+    if evaluation["data"]:
+        len(evaluator.bench.data)
 
-    results = []
+    results, failures, device = [], [], evaluator.bench.device
+    network = "demo" if network is None else network
     with torchrun_ranks() as ranks:
-        G = load_generator(network, device=device, precision=precision)
-        lpips = None if vgg is None else LPIPS(vgg_path=vgg, precision=precision).to(G.device)
-        for metric in chosen:
-            with rank_progress_bar(metric.name, ranks.rank, ranks.size) as progress:
-                result = evaluate(G, metric, batch_size=batch_size, ranks=ranks, progress=progress, lpips=lpips)
-            results.append(result)
+        G = open_images(generated) if generated else load_generator(network, device, evaluation["precision"])
+        for name in evaluator.metrics:
+            evaluator.settings(name)  # a missing file should not wait for another metric
+        for outcome in evaluator.measure(G, ranks=ranks):
+            if isinstance(outcome, Failure):
+                failures.append(outcome)
+                continue
+            results.append(outcome)
             if ranks.rank == 0:  # at once, so that a later metric's failure does not lose it
-                line = f"{result} ({result.settings['samples']} pairs in {result.seconds:.1f} s)"
+                count = f"{outcome.settings['samples']} {'pairs' if outcome.metric in paths else 'images'}"
+                line = f"{outcome} ({count} in {outcome.seconds:.1f} s)"
                 print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
-    if ranks.rank:
-        return
-    if as_json:
-        found = {result.metric: result.to_dict() for result in results}
-        print(json.dumps({"network": network, "device": str(G.device), "ranks": ranks.size, "results": found}))
-    if histogram is not None:
-        from stylegan_fast.figures import save_figure
-        from stylegan_fast.metrics.histogram import histogram as draw
 
-        save_figure(draw(results), histogram, overwrite=overwrite)
+    if ranks.rank == 0:
+        if as_json and results:
+            subject = {"generated": list(map(str, generated))} if generated else {"network": network}
+            found = {result.metric: result.to_dict() for result in results}
+            errors = {"errors": {name: str(error) for name, error in failures}} if failures else {}
+            print(json.dumps({**subject, "device": str(device), "ranks": ranks.size, "results": found, **errors}))
+        if save_statistics is not None:
+            for path in evaluator.save_statistics(save_statistics):
+                print(f"Real statistics are in {path}", file=sys.stderr)
+        if histogram is not None and (lengths := [result for result in results if result.metric in paths]):
+            from stylegan_fast.figures import save_figure
+            from stylegan_fast.metrics.histogram import histogram as draw
+
+            save_figure(draw(lengths), histogram, overwrite=overwrite)
+    if failures:
+        if len(evaluator.metrics) == 1:
+            raise failures[0].error
+        raise InputError("; ".join(f"{name}: {error}" for name, error in failures))

@@ -99,6 +99,7 @@ class Bench:
         *,
         count: int | None = None,
         seed: int = 0,
+        label: int | None = None,
         activation: int = 0,
     ) -> Arrays:
         """Arrays that sum up the real images: from this run's memory, the user's files, the cache, or else `compute`.
@@ -109,15 +110,16 @@ class Bench:
             shape: the channels, height and width that the images are brought to: the `Subject`'s.
             compute: gets batches of uint8 [N, H, W, C] on the device, and runs without gradients or autocast.
             count: of a larger set, use this many, chosen at random by `seed`.
+            label: of a set that has classes, use only this one.
             activation: as `Tally.activation`.
         """
         wanted = {"kind": kind, "data": self.real_identity(kind), "image_shape": shape, "count": count, "seed": seed}
-        key = json.dumps(wanted | dict(recipe), sort_keys=True)
+        key = json.dumps(wanted | {"label": label} | dict(recipe), sort_keys=True)
         settings = json.loads(key)
 
         def from_images() -> Arrays:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                return compute(self._real_batches(kind, shape, count, seed, activation))
+                return compute(self._real_batches(kind, shape, self._choose(count, seed, label), activation))
 
         if key not in self.statistics:
             given = self._given(kind)
@@ -146,12 +148,20 @@ class Bench:
     def _fingerprint(self) -> str:
         return self.data.fingerprint()
 
+    def _choose(self, count: int | None, seed: int, label: int | None) -> list[int]:
+        """Not the first few, which may all be of one class."""
+        order, labels = self.shuffled(len(self.data), seed), self.data.labels
+        if label is not None and labels is not None:
+            order = order[(labels if labels.ndim == 1 else labels.argmax(1))[order] == label]
+        if len(order) < 2:
+            which = "" if label is None else f" of class {label}"
+            raise InputError(f"{self.data.description}: a metric needs at least 2 images{which}, not {len(order)}")
+        return np.sort(order[:count]).tolist()
+
     def _real_batches(
-        self, kind: str, shape: tuple[int, int, int], count: int | None, seed: int, activation: int
+        self, kind: str, shape: tuple[int, int, int], indices: list[int], activation: int
     ) -> Iterator[Tensor]:
-        indices, done = np.sort(self.shuffled(len(self.data), seed)[:count]).tolist(), 0
-        if len(indices) < 2:
-            raise InputError(f"a metric needs at least 2 real images, not {len(indices)}")
+        done = 0
         size = self.choose_batch_size(max(activation, 4 * shape[0] * shape[1] * shape[2]))
         with self.progress(f"real images ({kind})") as progress:
             progress(0, len(indices))

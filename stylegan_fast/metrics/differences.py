@@ -12,6 +12,7 @@ from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.errors import InputError
 from stylegan_fast.latents import slerp
 from stylegan_fast.metrics.conventions import AnyGenerator
+from stylegan_fast.metrics.frechet import float64_home
 from stylegan_fast.metrics.pairs import Pairs, seeded_pairs
 from stylegan_fast.models.declared import Dense
 from stylegan_fast.models.generator import Generator
@@ -79,7 +80,7 @@ class Carried:
         self.G, self.space, self.epsilon, self.noise_mode = G, space, epsilon, noise_mode
         self.precision, self.device, self.dtype = G.precision, G.device, wide_dtype(G.mapping.w_avg.dtype)
         self.z_dim, self.c_dim, self.shape = G.z_dim, G.c_dim, (G.img_channels, G.img_resolution, G.img_resolution)
-        self.mapping = copy.deepcopy(G.mapping).eval().to(_float64_home(G.device)).double()
+        self.mapping = copy.deepcopy(G.mapping).eval().to(float64_home(G.device)).double()
         self.mapping.num_ws = 1
 
     def batch_size(self, wanted: int | None, downstream: int) -> int:
@@ -146,7 +147,7 @@ def _walk(
     mapping: Callable[[Tensor, Tensor], Tensor], pairs: Pairs, space: str, epsilon: float, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """The w at t, and the change to that at t + epsilon, in float64."""
-    home = _float64_home(device)
+    home = float64_home(device)
     start, end, t = (part.to(home).double() for part in (pairs.start, pairs.end, pairs.t))
     if space == "z":
         start, end = slerp(start, end, t), slerp(start, end, t + epsilon)
@@ -154,8 +155,3 @@ def _walk(
     if space == "z":
         return first, last - first
     return first.lerp(last, t.reshape(-1, *[1] * (first.ndim - 1))), epsilon * (last - first)
-
-
-def _float64_home(device: torch.device) -> torch.device:
-    """Apple's GPUs, among others, have no float64."""
-    return device if device.type == "cuda" else torch.device("cpu")

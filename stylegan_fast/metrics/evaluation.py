@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,11 +17,13 @@ from torch import nn
 from stylegan_fast.batching import require_positive
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
+from stylegan_fast.files import user_path
 from stylegan_fast.metrics import fid, path_length
 from stylegan_fast.metrics.agreement import attempt
 from stylegan_fast.metrics.bench import Bench, ProgressBars
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, own_settings
 from stylegan_fast.metrics.passes import measure_together
+from stylegan_fast.metrics.statistics import file_name
 from stylegan_fast.perception.lpips import LPIPS
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
@@ -113,6 +117,13 @@ class Evaluator:
             if not isinstance(metric, PassMetric):
                 outcome = attempt(ranks, self._measure_alone, metric, G)
                 yield Failure(metric.name, outcome) if isinstance(outcome, Exception) else outcome
+
+    def save_statistics(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes the real statistics used so far, for `statistics=`. A file's name is a hash of what decides it."""
+        files = {user_path(folder) / file_name(found.settings): found for found in self.bench.statistics.values()}
+        for path, found in files.items():
+            found.save(path, overwrite=True)
+        return list(files)
 
     def _measure_alone(self, ranks: Ranks, metric: Metric, G: Any) -> Result:
         started, bench, keywords = time.perf_counter(), self.bench, _keywords(metric)

@@ -1,7 +1,6 @@
 """The Fréchet distance between the features of real and generated images: FID on Inception's, or on DINOv2's."""
 
 import dataclasses
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics.bench import Bench
-from stylegan_fast.metrics.frechet import Gaussian, Moments, frechet, warn_if_few
+from stylegan_fast.metrics.frechet import Gaussian, Moments, float64_home, frechet, warn_if_few
 from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.statistics import Arrays
@@ -19,6 +18,7 @@ from stylegan_fast.metrics.strict import strict_float32
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.perception.dinov2 import DEFAULT_MODEL, Dinov2
 from stylegan_fast.perception.inception import SIZE, Inception
+from stylegan_fast.ranks import Ranks
 from stylegan_kernels import Weight
 
 _CHOICES = {"features": ("inception", "dinov2"), "feature_precision": ("float32", "float16"), "mirror": (False, True)}
@@ -76,37 +76,37 @@ class FrechetDistance(PassMetric):
         return super().settings(bench) | model | network.identity | {"data": data}
 
     def start(self, bench: Bench, subject: Subject) -> Tally:
-        extractor, half = self._extractor(bench), self.feature_precision == "float16"
+        extractor = self._extractor(bench)
+        key = (extractor, subject.shape, self.real_samples, self.labels, self.mirror, self.feature_precision)
+        real = bench.once(key, lambda: self._real(bench, extractor, subject.shape))  # it keeps its covariance's root
+        return _FeatureTally(extractor, self.feature_precision == "float16", real)
+
+    def _real(self, bench: Bench, extractor: FeatureExtractor, shape: tuple[int, int, int]) -> Gaussian:
         network = extractor.network
 
-        def of_real(batches: Iterator[Tensor]) -> Arrays:
+        def compute(batches: Iterator[Tensor]) -> Arrays:
             moments = Moments(network.features, bench.device)
             for pixels in batches:
                 if self.mirror:
                     odd = torch.arange(moments.count, moments.count + len(pixels), device=pixels.device) % 2 == 1
                     pixels = torch.where(odd[:, None, None, None], pixels.flip(2), pixels)
-                moments.add(extractor(pixels, half))
+                moments.add(extractor(pixels, self.feature_precision == "float16"))
             real = moments.gaussian("the real images' features")
-            return {
-                "mean": real.mean.cpu().numpy(),
-                "covariance": real.covariance.cpu().numpy(),
-                "count": np.array(real.count),
-            }
+            mean, covariance = real.mean.cpu().numpy(), real.covariance.cpu().numpy()
+            return {"mean": mean, "covariance": covariance, "count": np.array(real.count)}
 
-        def load_real() -> Gaussian:
-            arrays = bench.real_statistics(
-                self.features, recipe, subject.shape, of_real, count=count, activation=network.activation
-            )
-            mean, covariance = (
-                torch.from_numpy(arrays[name]).to(tally.moments.mean.device) for name in ("mean", "covariance")
-            )
-            return Gaussian(mean, covariance, int(arrays["count"]))
-
-        recipe = network.identity | {"mirror": self.mirror, "feature_precision": self.feature_precision}
-        count = self.real_samples if isinstance(self.real_samples, int) else None
-        tally = _FeatureTally(extractor, half)
-        tally.real = bench.once(json.dumps([self.features, recipe, subject.shape, count]), load_real)
-        return tally
+        arrays = bench.real_statistics(
+            self.features,
+            network.identity | {"mirror": self.mirror, "feature_precision": self.feature_precision},
+            shape,
+            compute,
+            count=self.real_samples if isinstance(self.real_samples, int) else None,
+            label=self.labels if isinstance(self.labels, int) else None,
+            activation=network.activation,
+        )
+        home = float64_home(bench.device)
+        mean, covariance = (torch.from_numpy(arrays[name]).to(home) for name in ("mean", "covariance"))
+        return Gaussian(mean, covariance, int(arrays["count"]))
 
     def _extractor(self, bench: Bench) -> FeatureExtractor:
         def load() -> FeatureExtractor:
@@ -120,16 +120,14 @@ class FrechetDistance(PassMetric):
 
 
 class _FeatureTally(Tally):
-    real: Gaussian
-
-    def __init__(self, extractor: FeatureExtractor, half: bool) -> None:
-        self.extractor, self.half, self.activation = extractor, half, extractor.network.activation
+    def __init__(self, extractor: FeatureExtractor, half: bool, real: Gaussian) -> None:
+        self.extractor, self.half, self.real, self.activation = extractor, half, real, extractor.network.activation
         self.moments = Moments(extractor.network.features, extractor.device)
 
     def add(self, samples: Samples) -> None:
         self.moments.add(self.extractor(samples.pixels, self.half))
 
-    def finish(self, metric: FrechetDistance, ranks: Any) -> Result:
+    def finish(self, metric: FrechetDistance, ranks: Ranks) -> Result:
         generated = self.moments.gaussian("the generated images' features", ranks)
         distance = frechet(generated, self.real)
         warn_if_few(generated, self.real)

@@ -9,9 +9,15 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.ranks import Ranks
 
 MAX_FEATURES = 16384  # a covariance of 2 GB
 _CHUNK = 4096  # rows widened to float64 at once
+
+
+def float64_home(device: torch.device) -> torch.device:
+    """Apple's GPUs, among others, have no float64."""
+    return device if device.type == "cuda" else torch.device("cpu")
 
 
 class Frechet(NamedTuple):
@@ -64,7 +70,7 @@ class Moments:
     """The running mean and scatter of rows, in memory that does not grow with them. Adding waits for no device."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        home = device if device.type == "cuda" else torch.device("cpu")  # Apple's GPUs, among others, have no float64
+        home = float64_home(device)
         self.count = 0
         self.mean = torch.zeros(size, dtype=torch.float64, device=home)
         self.scatter = torch.zeros(size, size, dtype=torch.float64, device=home)
@@ -79,7 +85,7 @@ class Moments:
         self.mean += step * (len(rows) / total)
         self.count = total
 
-    def gaussian(self, name: str = "features", ranks: Any = None) -> Gaussian:
+    def gaussian(self, name: str = "features", ranks: Ranks | None = None) -> Gaussian:
         """Of the rows of all `ranks`, every one of which must call this."""
         count, mean, scatter = self.count, self.mean, self.scatter
         if ranks is not None and ranks.size > 1:

@@ -182,18 +182,17 @@ class _Foreign(_Generated):
 
 
 class _Stored(Subject):
-    """Images that some generator made earlier, at the size of the first. A metric of fewer gets a random choice."""
+    """Images that some generator made earlier, in a shuffled order: a metric may want fewer."""
 
     def __init__(self, images: ImageSet, bench: "Bench") -> None:
         self.images, self.bench, self.limit = images, bench, len(images)
         if self.limit < 2:
             raise InputError(f"a metric needs at least 2 generated images, not {self.limit}")
-        size = next(iter(images.batches(1, indices=[0]))).shape[1]
-        self.shape, self.origin = (3, size, size), {"generated": images.fingerprint()}
+        self.shape, self.origin = (3, images.size, images.size), {"generated": images.fingerprint()}
 
     def samples(self, metric: PassMetric, numbers: range, batch_size: int, floats: bool) -> Iterator[Samples]:
         order = self.bench.shuffled(len(self.images), metric.seed)[numbers.start : numbers.stop]
         first = numbers.start
-        for pixels in self.bench.batches(self.images, sorted(order.tolist()), self.shape, batch_size):
+        for pixels in self.bench.batches(self.images, order.tolist(), self.shape, batch_size):
             yield Samples(first, pixels, pixels.permute(0, 3, 1, 2) / 127.5 - 1 if floats else None)
             first += len(pixels)
