@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.metrics.frechet import frechet_terms
+from stylegan_fast.metrics.frechet import Gaussian, frechet
 from stylegan_fast.metrics.segmentation.intervals import change_intervals
-from stylegan_fast.metrics.segmentation.tally import Tally
+from stylegan_fast.metrics.segmentation.tally import SegmentationTally
 from stylegan_fast.perception.classes import NO_CLASS, class_names
 
 RESAMPLES = 16
@@ -58,21 +58,26 @@ class Comparison:
         return Comparison(**fields | {"classes": [ClassChange(**change) for change in stored["classes"]]})
 
 
-def compare_tallies(real: Tally | Any, generated: Tally | Any) -> Comparison:
-    """FSD and each class's change. Either side is a `Tally`, or what `segmentation_statistics` returns."""
-    real, generated = (side if isinstance(side, Tally) else Tally(side) for side in (real, generated))
+def compare_tallies(real: SegmentationTally | Any, generated: SegmentationTally | Any) -> Comparison:
+    """FSD and each class's change. Either side is a `SegmentationTally`, or what `segmentation_statistics` returns."""
+    real, generated = (side if isinstance(side, SegmentationTally) else SegmentationTally(side) for side in (real, generated))
     names = _shared_names(real, generated)
     if min(len(real), len(generated)) < 2:
         raise InputError(f"FSD needs 2 images a side; there are {len(real)} real and {len(generated)} generated")
     seen = np.flatnonzero(real.areas.any(0) | generated.areas.any(0))  # the rest add nothing, and are often most
     a, b = real.areas[:, seen], generated.areas[:, seen]
-    mean_term, cov_term = frechet_terms(a, b)
+    fitted = Gaussian.fit(a)
+    found = frechet(fitted, Gaussian.fit(b))
+
+    random = np.random.default_rng(0)
+
+    def resampled(areas: np.ndarray, count: int) -> Gaussian:
+        return Gaussian.fit(random.choice(areas, count))
 
     # Drawn with replacement, two samples are independent. The paper's two shuffles overlap unless the set is huge.
-    random = np.random.default_rng(0)
-    floors = [sum(frechet_terms(random.choice(a, len(a)), random.choice(a, len(b)))) for _ in range(RESAMPLES)]
-    again = [sum(frechet_terms(a, random.choice(b, len(b)))) for _ in range(RESAMPLES)]
-    summary = mean_term + cov_term, mean_term, cov_term, float(np.std(again, ddof=1)), float(np.mean(floors))
+    floors = [frechet(resampled(a, len(a)), resampled(a, len(b))).value for _ in range(RESAMPLES)]
+    again = [frechet(fitted, resampled(b, len(b))).value for _ in range(RESAMPLES)]
+    summary = found.value, found.mean_term, found.cov_term, float(np.std(again, ddof=1)), float(np.mean(floors))
     return Comparison(*summary, len(a), len(b), _changes(real.areas, generated.areas, names))
 
 
@@ -86,7 +91,7 @@ def _changes(real: np.ndarray, generated: np.ndarray, names: Sequence[str]) -> l
     return [ClassChange(number, names[number], *row) for number, row in zip(shown, rows, strict=True)]
 
 
-def _shared_names(real: Tally, generated: Tally) -> Sequence[str]:
+def _shared_names(real: SegmentationTally, generated: SegmentationTally) -> Sequence[str]:
     """Tallies of different segmenters would give a number that means nothing."""
     if len(real.names) != len(generated.names):
         raise InputError(f"the real tally has {len(real.names)} classes, and the generated one {len(generated.names)}")

@@ -1,7 +1,6 @@
 """How far a class's change of area can be trusted."""
 
 import numpy as np
-from scipy.special import fdtri
 
 CONFIDENCE = 0.95
 
@@ -15,6 +14,8 @@ def change_intervals(real: np.ndarray, generated: np.ndarray) -> tuple[np.ndarra
     side that could be larger is given one more sighting of a typical size. With equal sightings, that is the exact
     interval for a ratio of two Poisson counts.
     """
+    from scipy.special import fdtri  # slow to import
+
     tail = (1 - CONFIDENCE) / 2 / max(1, real.shape[1])
     typical = (np.square(real).sum(0) + np.square(generated).sum(0)) / (real.sum(0) + generated.sum(0))
 

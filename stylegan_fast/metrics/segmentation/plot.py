@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
 from stylegan_fast.errors import InputError
@@ -19,6 +18,8 @@ _REAL, _GENERATED, _DROPPED, _OTHER, _NOISE = "#4878a8", "#d62728", "#c2501f", "
 
 def plot_comparisons(models: Mapping[str, Comparison | Mapping[str, Any]], classes: int = 30) -> Image.Image:
     """The largest real classes, for each named model side by side. A model may be the `details` of an fsd result."""
+    from matplotlib.figure import Figure  # slow to import, and measuring does without it
+
     if not 1 <= len(models) <= MAX_MODELS:
         raise InputError(f"the plot takes 1 to {MAX_MODELS} models, not {len(models)}")
     if not 1 <= classes <= MAX_SHOWN:

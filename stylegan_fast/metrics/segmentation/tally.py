@@ -64,7 +64,7 @@ def _areas(masks: Tensor, count: int) -> Tensor:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Tally:
+class SegmentationTally:
     """The areas [images, classes] of one set, in percent."""
 
     areas: np.ndarray
@@ -94,7 +94,7 @@ class Tally:
             np.savez_compressed(file, tally=json.dumps(header), areas=self.areas)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Tally":
+    def load(path: str | os.PathLike[str]) -> "SegmentationTally":
         """A file that `save` wrote, or an .npy of shares (as the paper's authors publish) or percentages."""
         path = user_path(path)
         try:
@@ -119,18 +119,18 @@ def is_tally_file(path: Path) -> bool:
         return False
 
 
-def _from_archive(stored: Any) -> Tally:
+def _from_archive(stored: Any) -> SegmentationTally:
     header = json.loads(stored["tally"].item())
     if header["version"] > VERSION:
         raise InputError(f"this tally is version {header['version']}; upgrade stylegan-fast, which reads {VERSION}")
-    return Tally(stored["areas"], header["names"], header["segmenter"])
+    return SegmentationTally(stored["areas"], header["names"], header["segmenter"])
 
 
-def _from_shares(rows: np.ndarray, path: Path) -> Tally:
+def _from_shares(rows: np.ndarray, path: Path) -> SegmentationTally:
     filled = rows[rows.any(1)].astype(np.float64)
     if len(filled) < len(rows):  # the authors' code leaves them when a folder is smaller than the sample
         warnings.warn(f"stylegan-fast: {path}: left out {len(rows) - len(filled)} rows of zeros", stacklevel=3)
     if not np.allclose(filled.sum(1), 1, rtol=1e-3):
-        return Tally(filled)
+        return SegmentationTally(filled)
     names = class_names(rows.shape[1])
-    return Tally(100 * filled, (NO_CLASS, *names[1:]) if len(names) == PAPER_CLASSES else names)
+    return SegmentationTally(100 * filled, (NO_CLASS, *names[1:]) if len(names) == PAPER_CLASSES else names)
