@@ -30,7 +30,7 @@ def save_grid(images: np.ndarray, path: Path) -> None:
     save_figure(to_pillow(grid[..., : 3 if grid.shape[2] >= 3 else 1]), path, overwrite=True)
 
 
-def save_fakes(G: Generator, labels: np.ndarray | None, path: Path) -> None:
+def save_fakes(G: Generator, labels: torch.Tensor | None, path: Path) -> None:
     """Seeds 0, 1, ... with the stored noise, so that a place in the grid can be followed through a run."""
     z, most = seeds_to_z(range(grid_count(G.img_resolution)), G.z_dim), choose_batch_size(G)
     batches = [

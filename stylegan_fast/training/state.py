@@ -16,13 +16,13 @@ from stylegan_fast.files import atomic_path
 from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.trainer import Counters, Trainer
 
-STATE_NAME = "training.state"  # not .safetensors, which would make it one of the folder's checkpoints
+STATE_NAME = "training-state.safetensors"  # a name that `sweep` passes over
 KEY, VERSION = "stylegan-fast training", 1
 
 
 class State(NamedTuple):
     settings: dict[str, Any]  # those of `Settings`, and fingerprints of the data and the first networks
-    counters: dict[str, int]
+    counters: dict[str, Any]
     log: list[dict[str, float]]
     sums: dict[str, list[float]]  # towards the log's next row
     tensors: dict[str, Tensor]

@@ -36,7 +36,7 @@ class Counters:
     steps: int = 0
     images: int = 0
     skipped: int = 0  # updates whose loss or gradient was not finite
-    stage: int = -1  # floor(lod) + ceil(lod) of the last step
+    lod: float = 0.0  # of the last step
 
 
 def as_floats(images: Tensor, fade: float = 0.0) -> Tensor:
@@ -88,8 +88,8 @@ class Trainer:
 
     def _enter(self, moment: Moment) -> tuple[Generator, Discriminator]:
         """The networks at this resolution. Adam starts afresh when a fade starts or ends."""
-        if (stage := math.floor(moment.lod) + math.ceil(moment.lod)) != self.counters.stage:
-            self.counters.stage = stage
+        before, self.counters.lod = self.counters.lod, moment.lod
+        if any(rounded(before) != rounded(moment.lod) for rounded in (math.floor, math.ceil)):
             for optimizer in self.optimizers.values():
                 optimizer.state.clear()
         if self._views is None or self._views[0].img_resolution != moment.resolution:
