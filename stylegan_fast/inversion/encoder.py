@@ -1,14 +1,90 @@
 """Finding a generator's encoder: a given file, the demo's, one in the cache, or one trained now."""
 
-import os
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
 
+import safetensors
+import torch
 from torch import nn
 
+from stylegan_fast.checkpoints.containers import open_checkpoint
+from stylegan_fast.checkpoints.download import cache_folder
+from stylegan_fast.checkpoints.sources import Source, blaming, locate
+from stylegan_fast.errors import CheckpointError
+from stylegan_fast.files import user_path
+from stylegan_fast.inversion import encoder_file, encoder_published
+from stylegan_fast.inversion.encoder_file import Header, Recipe, Tensors
+from stylegan_fast.inversion.encoder_training import CPU_STEPS, default_steps, train_encoder
+from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.models.generator import Generator
+
+DEMO_ENCODER = Path(__file__).with_name("demo-encoder.safetensors")
 
 
 def find_encoder(
-    G: Generator, path: str | os.PathLike[str] | None = None, *, cut: int | None = None, steps: int | None = None
+    G: Generator,
+    path: Source | None = None,
+    *,
+    cut: int | None = None,
+    steps: int | None = None,
+    kind: str = "layerwise",
 ) -> nn.Module:
-    """A frozen module on the generator's device, from images [N, C, H, W] in [-1, 1] to latents [N, latent_dim]."""
-    raise NotImplementedError
+    """A frozen module beside the generator, from images [N, C, H, W] in [-1, 1] to latents [N, latent_dim].
+
+    With a `path`, this is `load_encoder`. Without, it takes the longest fully trained encoder of this `kind` and `cut` in
+    the package or the cache (or the one of exactly `steps`). If there is none, it trains one into the cache, saying
+    first on standard error how long that will take.
+    """
+    if path is not None:
+        return load_encoder(G, path)
+    wanted = Recipe(kind, SplitGenerator(G, cut).cut, default_steps(G) if steps is None else steps)
+    folder, signature = cache_folder() / "encoders", encoder_file.signature(G)
+    found = [
+        (header.finished, header.recipe.steps, file)
+        for file, header in _encoders_of(signature, [DEMO_ENCODER, *sorted(folder.glob("*.safetensors"))])
+        if header.recipe == Recipe(kind, wanted.cut, header.recipe.steps)
+        and (header.recipe == wanted or (steps is None and header.finished and header.done >= CPU_STEPS))
+    ]
+    digest = hashlib.sha256(b"".join(part.numpy().tobytes() for part in signature.values())).hexdigest()[:16]
+    new = folder / f"{digest}-{kind}-cut{wanted.cut}-{wanted.steps}.safetensors"
+    finished, _, file = max(found, default=(False, 0, new))
+    return load_encoder(G, file) if finished else train_encoder(G, file, kind=kind, cut=wanted.cut, steps=wanted.steps)
+
+
+@torch.inference_mode(False)
+def load_encoder(G: Generator, source: Source) -> nn.Module:
+    """The encoder at a path or URL: one of ours, or one that Bau et al. published. No code from the file is run.
+
+    Raises:
+        CheckpointError: naming the file and the cause, which may be that it belongs to another generator.
+    """
+    split = SplitGenerator(G)
+    path = locate(source)[0] if re.match(r"(?i)\s*https?://", str(source)) else user_path(source)
+    encoder: nn.Module
+    with blaming(path):
+        checkpoint = open_checkpoint(path)
+        if checkpoint.parts(encoder_published.SIGNATURE):
+            encoder = encoder_published.read_published(checkpoint, split)
+        else:
+            encoder, header = encoder_file.read_encoder(checkpoint, G)
+            if not header.finished:
+                raise CheckpointError(
+                    f"its training stopped at step {header.done} ({header.recipe}); "
+                    "run `stylegan-fast train-encoder` again with those settings to finish it"
+                )
+    return encoder.eval().requires_grad_(False)
+
+
+def _encoders_of(signature: Tensors, files: list[Path]) -> Iterator[tuple[Path, Header]]:
+    """Reads only the files' headers and signatures, and passes over those that it cannot read."""
+    for file in files:
+        try:
+            with safetensors.safe_open(file, "pt") as stored:
+                header = encoder_file.read_header(stored.metadata() or {})
+                theirs = {name: stored.get_tensor(f"generator.{name}") for name in signature}
+        except (CheckpointError, OSError, safetensors.SafetensorError):
+            continue
+        if encoder_file.same_generator(theirs, signature):
+            yield file, header
