@@ -12,7 +12,7 @@ from stylegan_fast.cli import options
 from stylegan_fast.errors import InputError
 
 NAMES = (
-    "fid50k, fid50k_full, fd_dinov2, ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (those four also with _ada at the end) "
+    "fid50k, fid50k_full, fd_dinov2, fsd, ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (those four also with _ada at the end) "
     "or ppl2_wend; several with commas. Default: fid50k if there are real images, else ppl_wend."
 )
 
@@ -43,6 +43,9 @@ def _shared(
     dinov2: Annotated[str | None, _network("A model's name or folder. Default: facebook/dinov2-large.")] = None,
     input_size: Annotated[int | None, _network("DINOv2's input, in pixels: a multiple of 14. Default: 224.")] = None,
     feature_precision: Annotated[str | None, _network("Inception's and DINOv2's: float32 (default), float16.")] = None,
+    segmenter: Annotated[
+        str | None, _network("fsd's: a transformers model's name or folder. Default: UPerNet.")
+    ] = None,
     vgg: Annotated[Path | None, _network("A local file of VGG16's weights, instead of a download.")] = None,
 ) -> None:
     """Only the signature is used."""

@@ -5,6 +5,14 @@ from stylegan_fast.metrics.fid import FrechetDistance
 from stylegan_fast.metrics.frechet import frechet_distance
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, Tally
 from stylegan_fast.metrics.path_length import PathLength, path_lengths
+from stylegan_fast.metrics.segmentation import (
+    SegmentationDistance,
+    SegmentationTally,
+    Segmenter,
+    compare_segmentations,
+    plot_comparisons,
+    segmentation_statistics,
+)
 
 __all__ = [
     "METRICS",
@@ -16,9 +24,15 @@ __all__ = [
     "PassMetric",
     "PathLength",
     "Result",
+    "SegmentationDistance",
+    "SegmentationTally",
+    "Segmenter",
     "Tally",
+    "compare_segmentations",
     "evaluate",
     "find_metric",
     "frechet_distance",
     "path_lengths",
+    "plot_comparisons",
+    "segmentation_statistics",
 ]

@@ -23,6 +23,7 @@ from stylegan_fast.metrics.agreement import attempt
 from stylegan_fast.metrics.bench import Bench, ProgressBars
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, own_settings
 from stylegan_fast.metrics.passes import measure_together
+from stylegan_fast.metrics.segmentation import SegmentationDistance
 from stylegan_fast.metrics.statistics import file_name
 from stylegan_fast.perception.lpips import LPIPS
 from stylegan_fast.progress import Progress
@@ -33,6 +34,7 @@ AnyMetric = Metric | PassMetric
 _PRESETS: list[AnyMetric] = [
     *path_length.PRESETS,
     *fid.PRESETS,
+    SegmentationDistance(),
 ]
 METRICS: dict[str, AnyMetric] = {metric.name: metric for metric in _PRESETS}
 

@@ -26,7 +26,7 @@ def class_names(classes: Classes) -> tuple[str, ...]:
     if not 1 <= len(names) <= MAX_CLASSES:
         count = classes if isinstance(names, range) else len(names)
         raise InputError(f"the number of classes is {count}; expected 1 to {MAX_CLASSES}")
-    return tuple(" ".join(str(name).split()) for name in names)
+    return tuple(" ".join("".join(c if c.isprintable() else " " for c in str(name)).split()) for name in names)
 
 
 def _read(path: Path) -> list[str]:

@@ -42,7 +42,16 @@ class TransformersSegmenter:
         crops = getattr(self.processor, "do_center_crop", False)
         self.options = {"do_center_crop": False, "size": dict(self.processor.crop_size)} if crops else {}
         stated = self.processor.to_dict() | self.options
-        keys = "size", "resample", "do_resize", "rescale_factor", "do_rescale", "do_normalize", "image_mean", "image_std"
+        keys = (
+            "size",
+            "resample",
+            "do_resize",
+            "rescale_factor",
+            "do_rescale",
+            "do_normalize",
+            "image_mean",
+            "image_std",
+        )
         self.settings = json.dumps([config.model_type, *map(stated.get, keys)], sort_keys=True)
 
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -98,7 +107,13 @@ def _load(transformers: Any, folder: Path) -> tuple[Any, Any]:
     if getattr(config, "quantization_config", None):  # quantisers fetch kernels too
         raise CheckpointError("it is quantised; pass the model with its original weights")
     model, report = loader.from_pretrained(
-        folder, config=config, dtype=torch.float32, weights_only=True, use_kernels=False, output_loading_info=True, **safely
+        folder,
+        config=config,
+        dtype=torch.float32,
+        weights_only=True,
+        use_kernels=False,
+        output_loading_info=True,
+        **safely,
     )
     # The library would fill these at random, as it does for a classifier that is about to be fine-tuned.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(_UNUSED)):

@@ -34,7 +34,9 @@ def edit(path, **changes):
 
 
 def edit_weights(folder, change):
-    weights = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()}
+    weights = {
+        name: tensor.clone() for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
+    }
     change(weights)
     safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
@@ -46,7 +48,9 @@ def test_masks_are_those_of_the_transformers_pipeline(kind, tmp_path):
 
     pipeline = transformers.pipeline("image-segmentation", str(folder), device="cpu")
     if kind == "mobilenet":  # we show it the whole image
-        pipeline.image_processor = transformers.MobileNetV2ImageProcessor(size={"height": 64, "width": 64}, do_center_crop=False)
+        pipeline.image_processor = transformers.MobileNetV2ImageProcessor(
+            size={"height": 64, "width": 64}, do_center_crop=False
+        )
     segmenter = Segmenter(folder, size=48, device="cpu")
     masks = segmenter(images).numpy()
     assert segmenter.names == tuple(LABELS.values())
@@ -82,7 +86,10 @@ def test_older_files_load(upernet, copy):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: edit_weights(folder, lambda w: w.pop("decode_head.classifier.weight")), "not trained to segment"),
+        (
+            lambda folder: edit_weights(folder, lambda w: w.pop("decode_head.classifier.weight")),
+            "not trained to segment",
+        ),
         (lambda folder: edit_weights(folder, lambda w: w["decode_head.classifier.bias"].fill_(torch.nan)), "NaN"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"<html>"), "cannot be loaded"),
         (lambda folder: (folder / "config.json").write_text('{"model_type": "bert"}'), "not a semantic-segmentation"),

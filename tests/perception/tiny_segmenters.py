@@ -21,13 +21,17 @@ def save_model(folder, kind="upernet", seed=0):
     processor = hf.SegformerImageProcessor(size={"height": 64, "width": 64}, image_mean=[0.4, 0.5, 0.6])
     backbone = hf.ConvNextConfig(**stages, out_indices=[1, 2, 3, 4], initializer_range=0.3)
     if kind == "upernet":
-        config = hf.UperNetConfig(backbone_config=backbone, hidden_size=8, auxiliary_channels=8, auxiliary_in_channels=8, **named)
+        config = hf.UperNetConfig(
+            backbone_config=backbone, hidden_size=8, auxiliary_channels=8, auxiliary_in_channels=8, **named
+        )
         model = hf.UperNetForSemanticSegmentation(config)
     elif kind == "segformer":
         config = hf.SegformerConfig(**stages, num_attention_heads=[1] * 4, decoder_hidden_size=8, **named)
         model = hf.SegformerForSemanticSegmentation(config)
     elif kind == "mobilenet":
-        model = hf.MobileNetV2ForSemanticSegmentation(hf.MobileNetV2Config(depth_multiplier=0.1, output_stride=8, **named))
+        model = hf.MobileNetV2ForSemanticSegmentation(
+            hf.MobileNetV2Config(depth_multiplier=0.1, output_stride=8, **named)
+        )
         processor = hf.MobileNetV2ImageProcessor(size={"shortest_edge": 80}, crop_size={"height": 64, "width": 64})
     else:
         widths = dict.fromkeys(["feature_size", "mask_feature_size", "hidden_dim", "dim_feedforward"], 32)

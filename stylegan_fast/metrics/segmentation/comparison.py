@@ -47,6 +47,22 @@ class Comparison:
         """The classes that surely shrank, ranked by the share that is lost at the least."""
         return sorted((change for change in self.classes if change.high < 0), key=lambda change: change.high)
 
+    def summary(self, most: int = 30) -> str:
+        """FSD, and a table of the first dropped classes."""
+        dropped = self.dropped
+        lines = [
+            f"FSD {self.fsd:.6g} +/- {float(f'{self.standard_error:.2g}'):g} (means {self.mean_term:.6g}, covariances {self.cov_term:.6g})",
+            f"Noise floor {self.noise_floor:.3g}, for {self.real_images} real and {self.generated_images} generated images",
+            f"{len(dropped)} of {len(self.classes)} classes are dropped",
+        ]
+        if dropped:
+            lines.append(f"{'class':<24}{'real %':>9}{'generated %':>13}{'change':>8}   95% interval")
+        lines += (
+            f"{it.name:<24.24}{it.real:>9.3f}{it.generated:>13.3f}{it.change:>+8.0%}   {it.low:+.0%} to {it.high:+.0%}"
+            for it in dropped[:most]
+        )
+        return "\n  ".join(lines)
+
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON. `dropped` lists class numbers."""
         classes = [change._asdict() for change in self.classes]
@@ -60,7 +76,9 @@ class Comparison:
 
 def compare_tallies(real: SegmentationTally | Any, generated: SegmentationTally | Any) -> Comparison:
     """FSD and each class's change. Either side is a `SegmentationTally`, or what `segmentation_statistics` returns."""
-    real, generated = (side if isinstance(side, SegmentationTally) else SegmentationTally(side) for side in (real, generated))
+    real, generated = (
+        side if isinstance(side, SegmentationTally) else SegmentationTally(side) for side in (real, generated)
+    )
     names = _shared_names(real, generated)
     if min(len(real), len(generated)) < 2:
         raise InputError(f"FSD needs 2 images a side; there are {len(real)} real and {len(generated)} generated")
@@ -83,7 +101,9 @@ def compare_tallies(real: SegmentationTally | Any, generated: SegmentationTally 
 
 def _changes(real: np.ndarray, generated: np.ndarray, names: Sequence[str]) -> list[ClassChange]:
     means = real.mean(0)
-    shown = [number for number in np.argsort(-means, kind="stable").tolist() if means[number] and names[number] != NO_CLASS]
+    shown = [
+        number for number in np.argsort(-means, kind="stable").tolist() if means[number] and names[number] != NO_CLASS
+    ]
     real, generated, means = real[:, shown], generated[:, shown], means[shown]
     noise = real.std(0, ddof=1) * (1 / len(real) + 1 / len(generated)) ** 0.5 / means
     columns = means, generated.mean(0), generated.mean(0) / means - 1, *change_intervals(real, generated), noise

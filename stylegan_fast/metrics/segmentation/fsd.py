@@ -22,16 +22,19 @@ REAL_SEED = 2**32 - 1  # no seed that anyone types: a set against itself is then
 
 @dataclasses.dataclass(frozen=True)
 class SegmentationDistance(PassMetric):
-    """`samples` counts each side. A result's `details` are `Comparison.to_dict()`, which `plot_comparisons` draws."""
+    """A result's `details` are `Comparison.to_dict()`, which `plot_comparisons` draws."""
 
     name: str = "fsd"
     samples: int = PAPER_SAMPLES
+    real_samples: int | None = None  # by default, as many as `samples`
 
     options: ClassVar[tuple[str, ...]] = ("segmenter",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checked_count("samples", self.samples, most=MAX_SAMPLES)
+        if self.real_samples is not None:
+            vars(self).update(real_samples=checked_count("real_samples", self.real_samples, most=MAX_SAMPLES))
 
     def settings(self, bench: Bench) -> dict[str, Any]:
         data = bench.real_identity(KIND)  # first, as a segmenter may take a while to fetch
@@ -39,7 +42,7 @@ class SegmentationDistance(PassMetric):
 
     def start(self, bench: Bench, subject: Subject) -> Tally:
         segmenter = _segmenter(bench)
-        real = tally_images(bench, segmenter, self.samples, REAL_SEED)
+        real = tally_images(bench, segmenter, self.real_samples or self.samples, REAL_SEED)
         return _Distance(real, segmenter, subject.count(self))
 
 

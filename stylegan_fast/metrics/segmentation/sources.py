@@ -64,7 +64,11 @@ class Tallier:
             require_positive("the batch size", batch_size)
         self.metric = SegmentationDistance(samples=samples, seed=seed, labels=labels)
         self.names = None if classes is None else class_names(classes)
-        own = segmenter if isinstance(segmenter, Segmenter) else Segmenter(segmenter, self.names, size=size, device=device)
+        own = (
+            segmenter
+            if isinstance(segmenter, Segmenter)
+            else Segmenter(segmenter, self.names, size=size, device=device)
+        )
         self.segmenter, self.masks, self.unlabelled = own, masks, unlabelled
         self._batch_size, self._progress = batch_size, progress
         self._real_images: ImageSet | None = None
@@ -113,7 +117,9 @@ class Tallier:
         subject, areas = choose_subject(G, self.metric, bench), SampleAreas(self.segmenter, count)
         with bench.progress("segmenting generated images") as progress:
             progress(0, count)
-            for samples in subject.samples(self.metric, range(count), subject.batch_size(bench, areas.activation), False):
+            for samples in subject.samples(
+                self.metric, range(count), subject.batch_size(bench, areas.activation), False
+            ):
                 areas.add(samples)
                 progress(samples.first + len(samples.pixels), count)
         return areas.tally(Ranks())
@@ -129,7 +135,9 @@ class Tallier:
                 share = labelled.size / mask.size
                 try:
                     if labelled.size:
-                        areas[row, :count] = share * segmentation_statistics(labelled[None, None], count)[0].cpu().numpy()
+                        areas[row, :count] = (
+                            share * segmentation_statistics(labelled[None, None], count)[0].cpu().numpy()
+                        )
                 except InputError as error:
                     hint = "check --classes, or pass --unlabelled (unlabelled=) for a value that means no class"
                     raise InputError(f"{masks.name(indices[row])}: {error}; {hint}") from None

@@ -1,0 +1,94 @@
+"""`stylegan-fast segstats`"""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stylegan_fast.cli import options
+from stylegan_fast.cli import segmentation_options as shared
+from stylegan_fast.errors import InputError
+from stylegan_fast.files import atomic_path
+
+PLOT, RESULTS = "segstats.png", "segstats.json"
+
+
+def segstats(
+    real: Annotated[str, typer.Option("--real", "--data", help="Real images, their masks, or a saved tally.")],
+    generated: Annotated[list[str] | None, typer.Option(help="The same of generated images; may repeat.")] = None,
+    networks: Annotated[list[str] | None, typer.Option("--network", help="A network to sample; may repeat.")] = None,
+    masks: Annotated[bool, typer.Option("--masks", help="The images are ready masks of class numbers.")] = False,
+    classes: shared.Classes = None,
+    unlabelled: shared.Unlabelled = None,
+    segmenter: shared.Segmenter = None,
+    size: shared.Size = 256,
+    samples: shared.Samples = 10_000,
+    seed: shared.Seed = 0,
+    label: options.Label = None,
+    outdir: Annotated[Path | None, typer.Option(help="A folder for the plot, the results and the tallies.")] = None,
+    top: Annotated[int, typer.Option(min=1, max=150, help="How many classes to draw and to list.")] = 30,
+    batch_size: options.BatchSize = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Find which kinds of object a generator drops: FSD, its noise floor, and each class's change of area."""
+    from stylegan_fast import load_generator
+    from stylegan_fast.checkpoints.sources import locate
+    from stylegan_fast.figures import save_figure
+    from stylegan_fast.metrics.segmentation import SegmentationTally, Tallier, compare_tallies, plot_comparisons
+    from stylegan_fast.metrics.segmentation.plot import MAX_MODELS
+    from stylegan_fast.progress import progress_bar
+
+    generated, networks = generated or [], networks or []
+    names = [*generated, *networks]
+    if not 1 <= len(names) <= MAX_MODELS or len(set(names)) < len(names):
+        raise InputError(f"name 1 to {MAX_MODELS} different things to compare, with --generated or --network")
+    if masks and networks:
+        raise InputError("--masks does not go with --network, which makes pictures; drop it, and name a segmenter")
+    reading = {"classes": classes, "masks": masks, "unlabelled": unlabelled, "samples": samples, "seed": seed}
+    tallier = Tallier(
+        segmenter,
+        **reading,
+        size=size,
+        labels="data" if label is None else label,
+        device=device,
+        batch_size=batch_size,
+        progress=progress_bar,
+    )
+    sides = [tallier.open(source) for source in (real, *generated)] + [locate(network)[0] for network in networks]
+    stems = ["real", *(f"{number}-{_stem(name)}" for number, name in enumerate(names, 1))]
+    files = {at: f"{stems[at]}.tally.npz" for at, side in enumerate(sides) if not isinstance(side, SegmentationTally)}
+    if outdir is not None:
+        outdir = shared.check_outputs(outdir, [PLOT, RESULTS, *files.values()], [real, *names], overwrite)
+
+    def tally(at: int) -> SegmentationTally:
+        side = sides[at]
+        if isinstance(side, Path):
+            side = load_generator(side, device=device, precision=precision)
+        found = tallier.generated(side) if at else tallier.real(side)
+        if outdir is not None and at in files:  # at once, so that a later failure does not lose it
+            found.save(outdir / files[at], overwrite=overwrite)
+        return found
+
+    truth, comparisons = tally(0), {}
+    for at, name in enumerate(names, 1):
+        comparisons[name] = comparison = compare_tallies(truth, tally(at))
+        print(f"{name}: {comparison.summary(top)}", file=sys.stderr if as_json else sys.stdout, flush=True)
+    models = [{"real": real, "generated": name} | found.to_dict() for name, found in comparisons.items()]
+    results = json.dumps(models[0] if len(models) == 1 else {"models": models})
+    if as_json:
+        print(results)
+    if outdir is not None:
+        with atomic_path(outdir / RESULTS, overwrite=overwrite) as partial:
+            partial.write_text(results + "\n")
+        save_figure(plot_comparisons(comparisons, top), outdir / PLOT, overwrite=overwrite)
+        print(outdir / PLOT, file=sys.stderr if as_json else sys.stdout)
+
+
+def _stem(source: str) -> str:
+    return re.sub(r"[^\w-]+", "_", Path(source.partition("?")[0]).stem)[:60]
