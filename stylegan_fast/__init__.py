@@ -22,6 +22,7 @@ _HOMES = {
     "sample": "sampling",
     "save_discriminator": "checkpoints",
     "save_generator": "checkpoints",
+    "sweep": "sweeping",
 }
 _PACKAGES = ("figures", "metrics")
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from stylegan_fast.models.generator import Generator
     from stylegan_fast.perception.lpips import LPIPS
     from stylegan_fast.sampling import sample
+    from stylegan_fast.sweeping import sweep
 
 __all__ = [
     "LPIPS",
@@ -56,6 +58,7 @@ __all__ = [
     "sample",
     "save_discriminator",
     "save_generator",
+    "sweep",
 ]
 
 

@@ -100,10 +100,13 @@ class Worker:
 
     def _claim(self, weights: str, claim: contextlib.ExitStack, patient: bool) -> list[str] | None:
         """The metrics that are left to measure."""
-        try:
-            claim.enter_context(self.folder.lock(digest([weights, self.hashes])).acquire(blocking=patient))
-        except filelock.Timeout:
-            return None
+        lock = self.folder.lock(digest([weights, self.hashes]))
+        if not _take(lock, claim, 0):
+            if not patient:
+                return None
+            with self.evaluator.bench.progress("waiting for another sweep") as progress:
+                while not _take(lock, claim, 1):
+                    progress(0, 1)
         self.folder.store.refresh()
         return self._missing(weights)
 
@@ -127,3 +130,11 @@ class Worker:
             self.folder.remember(picture_name(weights), sample_strip(G))
         errors = {metric: message for own in exchange(ranks, errors)[::-1] for metric, message in own.items()}
         return Visit(weights, errors, len(missing) - len(errors))
+
+
+def _take(lock: filelock.BaseFileLock, claim: contextlib.ExitStack, seconds: float) -> bool:
+    try:
+        claim.enter_context(lock.acquire(timeout=seconds))
+    except filelock.Timeout:
+        return False
+    return True
