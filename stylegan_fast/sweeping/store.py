@@ -104,7 +104,9 @@ class Store:
             if self._lines_read == 1 and not _LINE_START.startswith(start):
                 raise InputError(f"{self.path} is not the results of a sweep; choose another folder") from None
             return False
-        raise InputError(f"{self.path} has version {version}; this release reads up to {VERSION}: upgrade stylegan-fast")
+        raise InputError(
+            f"{self.path} has version {version}; this release reads up to {VERSION}: upgrade stylegan-fast"
+        )
 
     def _keep(self, record: dict[str, Any]) -> None:
         if "error" in record:
