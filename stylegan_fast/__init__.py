@@ -23,6 +23,8 @@ _HOMES = {
     "save_discriminator": "checkpoints",
     "save_generator": "checkpoints",
     "sweep": "sweeping",
+    "train": "training",
+    "train_classifiers": "training",
 }
 _PACKAGES = ("figures", "metrics")
 
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from stylegan_fast.perception.lpips import LPIPS
     from stylegan_fast.sampling import sample
     from stylegan_fast.sweeping import sweep
+    from stylegan_fast.training import train, train_classifiers
 
 __all__ = [
     "LPIPS",
@@ -59,6 +62,8 @@ __all__ = [
     "save_discriminator",
     "save_generator",
     "sweep",
+    "train",
+    "train_classifiers",
 ]
 
 

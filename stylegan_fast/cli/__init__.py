@@ -15,11 +15,25 @@ from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
 from stylegan_fast.cli.sample import sample
 from stylegan_fast.cli.segstats import segstats
+from stylegan_fast.cli.train import train, train_classifiers
 from stylegan_fast.cli.truncate import truncate
 from stylegan_fast.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (sample, mix, truncate, noise, interpolate, metrics, segstats, convert, info, doctor):
+for command in (
+    sample,
+    mix,
+    truncate,
+    noise,
+    interpolate,
+    metrics,
+    segstats,
+    train,
+    train_classifiers,
+    convert,
+    info,
+    doctor,
+):
     app.command()(command)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import time
 import warnings
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from stylegan_fast.checkpoints import save_generator
-from stylegan_fast.checkpoints.sources import Source, blaming
+from stylegan_fast.checkpoints.sources import Source, blaming, locate
 from stylegan_fast.data import ImageSet, ImageSource, open_images
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
@@ -21,7 +22,6 @@ from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.progress import rank_progress_bar
 from stylegan_fast.ranks import Ranks
-from stylegan_fast.sampling.manifest import fingerprint
 from stylegan_fast.training import networks, reports
 from stylegan_fast.training.folder import claimed, snapshot_path
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels, require_readable
@@ -75,7 +75,7 @@ def train(
         pace = chosen.grow, chosen.phase_kimg, chosen.batch_size, chosen.learning_rate
         schedule = Schedule(G.img_resolution, start_lod, *pace, ranks.size)
         _check_schedule(schedule, D, kimg)
-        origin = {"data": images.fingerprint(), "network": None if network is None else fingerprint(G)}
+        origin = {"data": images.fingerprint(), "network": None if network is None else _fingerprint(network)}
 
         if ranks.rank == 0:
             stack.enter_context(claimed(folder))
@@ -118,6 +118,11 @@ def _completed(settings: Settings, G: Generator, mixes: bool) -> Settings:
 def _filled(settings: Settings, **defaults: Any) -> Settings:
     """So that leaving an option out and stating its default are the same run."""
     return dataclasses.replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
+
+
+def _fingerprint(source: Source) -> str:
+    with locate(source)[0].open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _check_schedule(schedule: Schedule, D: Discriminator, kimg: int) -> None:

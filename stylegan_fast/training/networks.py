@@ -51,7 +51,9 @@ def new_generator(settings: Settings, resolution: int, c_dim: int) -> Generator:
 def new_discriminator(G: Generator) -> Discriminator:
     """One whose widths mirror the generator's."""
     widths = G.config.widths
-    return Discriminator(DiscriminatorConfig(G.c_dim, img_channels=G.img_channels, widths=widths, dense_width=widths[0]))
+    return Discriminator(
+        DiscriminatorConfig(G.c_dim, img_channels=G.img_channels, widths=widths, dense_width=widths[0])
+    )
 
 
 def pretrained(source: Source, settings: Settings) -> tuple[Generator, Discriminator | None]:

@@ -109,4 +109,9 @@ class Reals:
         pixels = torch.from_numpy(read).to(self.device)
         if size == self.resolution:
             return pixels
-        return F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), self.resolution // size).round_().permute(0, 2, 3, 1).byte()
+        return (
+            F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), self.resolution // size)
+            .round_()
+            .permute(0, 2, 3, 1)
+            .byte()
+        )

@@ -45,7 +45,9 @@ def read_state(path: Path) -> State:
                 return State(dict(header["settings"]), counters, [*header["log"]], dict(header["sums"]), file.tensors)
         except (ValueError, KeyError, TypeError):
             raise InputError("the file is damaged, or is not a training state") from None
-        raise InputError(f"the file has version {version}, and this release reads up to {VERSION}; upgrade stylegan-fast")
+        raise InputError(
+            f"the file has version {version}, and this release reads up to {VERSION}; upgrade stylegan-fast"
+        )
 
 
 def require_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:

@@ -103,7 +103,9 @@ class Trainer:
             reals = torch.where(flipped, reals.flip(3), reals)
         return augmented(reals, self.settings.augment, self._random)
 
-    def _fakes(self, G: Generator, count: int, c: Tensor | None, moment: Moment, choices: np.random.Generator) -> Tensor:
+    def _fakes(
+        self, G: Generator, count: int, c: Tensor | None, moment: Moment, choices: np.random.Generator
+    ) -> Tensor:
         mixed = G.num_ws > 1 and choices.random() < (self.settings.mixing or 0)
         z = torch.randn(count * (1 + mixed), G.z_dim, generator=self._random, device=G.device)
         ws = G.mapping(z, None if c is None else c.repeat(1 + mixed, 1))
