@@ -1,14 +1,14 @@
 """One reader for each project's network: a pure function from its state dict to a `Blueprint`.
 
-Readers declare gains, flips and permutations over the very tensors that they are given, so they also serve for a
-live model's `state_dict(keep_vars=True)`. Their keyword arguments are the settings that a file does not store.
+Readers declare gains, flips and permutations over the very tensors that they are given, so all but WGAN-GP's also
+serve for a live model's `state_dict(keep_vars=True)`. Their keyword arguments are the settings that no file stores.
 """
 
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from stylegan_fast.checkpoints.containers import Checkpoint
-from stylegan_fast.checkpoints.formats import ganseeing, genforce, interfacegan, lernapparat, rosinality
+from stylegan_fast.checkpoints.formats import ganseeing, genforce, interfacegan, lernapparat, rosinality, wgan_gp
 from stylegan_fast.checkpoints.formats.assembly import DiscriminatorBlueprint
 from stylegan_fast.models.blueprint import Blueprint
 
@@ -31,6 +31,7 @@ FORMATS: tuple[Format[Blueprint], ...] = (
     Format("lernapparat StyleGAN", r"g_synthesis\.blocks\.", lernapparat.read),
     Format("rosinality StyleGAN", rosinality.GENERATOR, rosinality.read, rosinality.settings),
     Format("ganseeing PGGAN", r"(layer|features\.)\d+\.wscale\.b$", ganseeing.read),
+    Format("ganseeing WGAN-GP", wgan_gp.SIGNATURE, wgan_gp.read),
 )
 DISCRIMINATOR_FORMATS: tuple[Format[DiscriminatorBlueprint], ...] = (
     Format("genforce", r"input\d+\.(weight|bias)$", genforce.read_discriminator, genforce.discriminator_settings),
