@@ -15,6 +15,7 @@ from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
 from stylegan_fast.cli.sample import sample
 from stylegan_fast.cli.segstats import segstats
+from stylegan_fast.cli.sweep import sweep
 from stylegan_fast.cli.train import train, train_classifiers
 from stylegan_fast.cli.truncate import truncate
 from stylegan_fast.errors import InputError
@@ -27,6 +28,7 @@ for command in (
     noise,
     interpolate,
     metrics,
+    sweep,
     segstats,
     train,
     train_classifiers,

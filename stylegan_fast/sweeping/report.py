@@ -10,8 +10,7 @@ import jinja2
 import numpy as np
 
 from stylegan_fast import __version__
-from stylegan_fast.metrics.segmentation.comparison import Comparison
-from stylegan_fast.metrics.segmentation.plot import plot_comparisons
+from stylegan_fast.metrics.segmentation import Comparison, plot_comparisons
 from stylegan_fast.sweeping.folder import Folder
 from stylegan_fast.sweeping.pictures import COUNT, picture_name
 from stylegan_fast.sweeping.table import Row, Sweep, rounded

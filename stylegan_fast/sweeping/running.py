@@ -66,6 +66,8 @@ def sweep(
         raise InputError(f"spread is {spread!r}; choose {', '.join(SPREADS)}")
     if outdir is None and ranks.size > 1:
         raise InputError("ranks that share a sweep need an outdir")
+    if outdir is not None:
+        _refuse_inside(outdir, options.get("data"))
     loader = Loader(Executor(precision).precision, resolution)
     bars = progress and (lambda description: progress(f"{stage[0]}{description}"))
     evaluator = Evaluator(metrics, device=device, precision=precision, progress=bars, **options)
@@ -95,6 +97,14 @@ def sweep(
         if outdir is not None:
             _from_first(ranks, lambda: _publish(found, folder))
         return found
+
+
+def _refuse_inside(outdir: str | os.PathLike[str], data: Any) -> None:
+    for source in data if isinstance(data, list | tuple) else [data]:
+        if isinstance(source, str | os.PathLike) and user_path(outdir).resolve().is_relative_to(
+            user_path(source).resolve()
+        ):
+            raise InputError(f"{outdir} is inside the real images, {source}, where its curves would count as one")
 
 
 def _hash_settings(evaluator: Evaluator) -> dict[str, str]:

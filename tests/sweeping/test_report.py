@@ -12,8 +12,7 @@ from rich.console import Console
 
 import stylegan_fast as sf
 from stylegan_fast.metrics import Result
-from stylegan_fast.metrics.segmentation.comparison import compare_tallies
-from stylegan_fast.metrics.segmentation.tally import Tally
+from stylegan_fast.metrics.segmentation import SegmentationTally, compare_tallies
 from stylegan_fast.sweeping import Row, Sweep, report
 from stylegan_fast.sweeping.curves import arrange, draw_curves
 from stylegan_fast.sweeping.finding import Entry
@@ -121,7 +120,7 @@ def test_a_long_run_shows_its_ends_and_its_best(tmp_path, monkeypatch):
 
 def test_segmentation_gets_its_plot_and_its_dropped_classes(tmp_path):
     random, names = np.random.default_rng(0), ["wall", "<i>person"]
-    real, generated = (Tally(100 * random.dirichlet(shares, 200), names) for shares in ([5, 5], [9, 1]))
+    real, generated = (SegmentationTally(100 * random.dirichlet(shares, 200), names) for shares in ([5, 5], [9, 1]))
     details = compare_tallies(real, generated).to_dict()
     Image.new("RGB", (1, 1)).save(curves := io.BytesIO(), "PNG")
     page = Page(report.render_report(sweep_of(row("a", **details)), curves.getvalue(), Folder(tmp_path)))
