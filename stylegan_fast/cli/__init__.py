@@ -10,6 +10,7 @@ from stylegan_fast.cli.convert import convert
 from stylegan_fast.cli.doctor import doctor
 from stylegan_fast.cli.info import info
 from stylegan_fast.cli.interpolate import interpolate
+from stylegan_fast.cli.invert import invert
 from stylegan_fast.cli.metrics import metrics
 from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
@@ -32,6 +33,7 @@ for command in (
     segstats,
     train,
     train_classifiers,
+    invert,
     convert,
     info,
     doctor,

@@ -2,5 +2,6 @@
 
 from stylegan_fast.inversion.inverter import METHODS, Fit, Inverter
 from stylegan_fast.inversion.results import Inversion, invert, invert_batches
+from stylegan_fast.inversion.writing import write_inversions
 
-__all__ = ["METHODS", "Fit", "Inversion", "Inverter", "invert", "invert_batches"]
+__all__ = ["METHODS", "Fit", "Inversion", "Inverter", "invert", "invert_batches", "write_inversions"]

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stylegan_fast.data import ImageSet, ImageSource
 from stylegan_fast.errors import NonFiniteImageError
 from stylegan_fast.inversion.inverter import Inverter, Watcher, joined
 from stylegan_fast.inversion.targets import open_targets, target_batches
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.progress import Progress
 from stylegan_kernels import to_uint8
 
@@ -29,7 +30,7 @@ class Inversion(NamedTuple):
 
 
 def invert(
-    G: Generator, images: Any, method: str = "w+", *, progress: Progress | None = None, **options: Any
+    G: Generator, images: ImageSource, method: str = "w+", *, progress: Progress | None = None, **options: Any
 ) -> Inversion:
     """Reconstructs `images` with `G`. `invert_batches` does the same in bounded memory.
 
@@ -40,12 +41,16 @@ def invert(
         progress: called with the steps done and the steps in all, counted over the images.
         options: `steps`, `encoder` and the others of `Inverter`.
     """
-    batches = invert_batches(G, images, method, progress=progress, **options)
+    require_generator(G)
+    targets = open_targets(images)
+    for _ in target_batches(targets, G, 16, range(len(targets))):  # an unreadable last image must not waste the rest
+        pass
+    batches = invert_batches(G, targets, method, progress=progress, **options)
     return Inversion(*map(joined, zip(*batches, strict=True)))
 
 
 def invert_batches(
-    G: Generator, images: Any, method: str = "w+", *, progress: Progress | None = None, **options: Any
+    G: Generator, images: ImageSource, method: str = "w+", *, progress: Progress | None = None, **options: Any
 ) -> Iterator[Inversion]:
     """Yields `invert`'s result a batch at a time, in order."""
     targets = open_targets(images)
@@ -54,7 +59,7 @@ def invert_batches(
 
 def inversions(
     inverter: Inverter,
-    images: Any,
+    images: ImageSet,
     indices: Sequence[int],
     progress: Progress | None = None,
     watcher: Watcher | None = None,

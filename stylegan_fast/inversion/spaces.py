@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from stylegan_fast.inversion.split import SplitGenerator
 
 # Rates are in deviations of the latents, or of a layer's output.
-LATENT_RATE, OFFSET_RATE, PERTURBATION_RATE = 0.1, 0.05, 0.01
+LATENT_RATE, OFFSET_RATE, PERTURBATION_RATE = 0.04, 0.06, 0.01
 LATENT_PENALTY, PERTURBATION_PENALTY = 0.01, 1.0
 VARIANCE_FLOOR = 0.01  # of the latents' mean variance: lets a search leave the directions that z reaches
 CALIBRATION_SAMPLES = 64
