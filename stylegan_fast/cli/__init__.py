@@ -12,6 +12,7 @@ from stylegan_fast.cli.info import info
 from stylegan_fast.cli.interpolate import interpolate
 from stylegan_fast.cli.invert import invert
 from stylegan_fast.cli.metrics import metrics
+from stylegan_fast.cli.missing import missing
 from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
 from stylegan_fast.cli.sample import sample
@@ -31,6 +32,7 @@ for command in (
     metrics,
     sweep,
     segstats,
+    missing,
     train,
     train_classifiers,
     invert,

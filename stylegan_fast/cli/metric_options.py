@@ -12,8 +12,8 @@ from stylegan_fast.cli import options
 from stylegan_fast.errors import InputError
 
 NAMES = (
-    "fid50k, fid50k_full, fd_dinov2, fsd, ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (those four also with _ada at the end) "
-    "or ppl2_wend; several with commas. Default: fid50k if there are real images, else ppl_wend."
+    "fid50k, fid50k_full, fd_dinov2, fsd, ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (those four also with _ada at the "
+    "end) or ppl2_wend; several with commas. Default: fid50k if there are real images, else ppl_wend."
 )
 
 

@@ -1,8 +1,10 @@
 """The names of a segmenter's classes."""
 
+import difflib
 import json
 import operator
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,20 @@ def class_names(classes: Classes) -> tuple[str, ...]:
         count = classes if isinstance(names, range) else len(names)
         raise InputError(f"the number of classes is {count}; expected 1 to {MAX_CLASSES}")
     return tuple(" ".join("".join(c if c.isprintable() else " " for c in str(name)).split()) for name in names)
+
+
+def find_class(names: Sequence[str], wanted: str | int) -> int:
+    """A class's number, from that or from its name in any case. Of "car, auto", each part is a name."""
+    text = " ".join(str(wanted).casefold().split())
+    found = [number for number, name in enumerate(names) if text == name.casefold()] or [
+        number for number, name in enumerate(names) if text in (str(number), *re.split(r"\s*[,;]\s*", name.casefold()))
+    ]
+    if len(found) > 1:
+        raise InputError(f"{wanted!r} names classes {' and '.join(map(str, found))}; pass its number")
+    if not found:
+        near = difflib.get_close_matches(text, names, 5, 0)
+        raise InputError(f"the segmenter has no class {wanted!r:.60}; the nearest are {', '.join(map(repr, near))}")
+    return found[0]
 
 
 def _read(path: Path) -> list[str]:

@@ -49,10 +49,10 @@ class Comparison:
 
     def summary(self, most: int = 30) -> str:
         """FSD, and a table of the first dropped classes."""
-        dropped = self.dropped
+        dropped, error = self.dropped, float(f"{self.standard_error:.2g}")
         lines = [
-            f"FSD {self.fsd:.6g} +/- {float(f'{self.standard_error:.2g}'):g} (means {self.mean_term:.6g}, covariances {self.cov_term:.6g})",
-            f"Noise floor {self.noise_floor:.3g}, for {self.real_images} real and {self.generated_images} generated images",
+            f"FSD {self.fsd:.6g} +/- {error:g} (means {self.mean_term:.6g}, covariances {self.cov_term:.6g})",
+            f"Noise floor {self.noise_floor:.3g}, for {self.real_images} real images and {self.generated_images} others",
             f"{len(dropped)} of {len(self.classes)} classes are dropped",
         ]
         if dropped:

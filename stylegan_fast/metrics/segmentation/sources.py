@@ -70,7 +70,8 @@ class Tallier:
             else Segmenter(segmenter, self.names, size=size, device=device)
         )
         self.segmenter, self.masks, self.unlabelled = own, masks, unlabelled
-        self._batch_size, self._progress = batch_size, progress
+        self._batch_size, self._bars = batch_size, progress
+        self.progress = self._bench(None).progress
         self._real_images: ImageSet | None = None
 
     def open(self, source: Any) -> Any:
@@ -129,7 +130,7 @@ class Tallier:
         indices, count, void = chosen(len(masks), self.metric.samples, seed), len(self.names), self.unlabelled
         extra = void is not None and not 0 <= void < count  # such pixels get a class after the last
         areas = np.zeros((len(indices), count + extra))
-        with self._bench(masks).progress(f"tallying {masks.description}") as progress:
+        with self.progress(f"tallying {masks.description}") as progress:
             for row, mask in enumerate(masks.masks(indices)):
                 labelled = mask[mask != void] if extra else mask.ravel()
                 share = labelled.size / mask.size
@@ -161,7 +162,7 @@ class Tallier:
         return dataclasses.replace(tally, names=names)
 
     def _bench(self, images: ImageSet | None) -> Bench:
-        return Bench(images, self.segmenter.device, "auto", self._batch_size, self._progress, {})
+        return Bench(images, self.segmenter.device, "auto", self._batch_size, self._bars, {})
 
 
 def compare_segmentations(real: Any, generated: Any, segmenter: Any = None, **options: Any) -> Comparison:
