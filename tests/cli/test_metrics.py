@@ -1,12 +1,15 @@
 import json
 
+import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import stylegan_fast as sf
 from stylegan_fast import progress
 from stylegan_fast.perception.vgg_weights import VGG_VARIABLE
 from tests.cli.test_image_commands import G, run  # noqa: F401 (a fixture)
+from tests.metrics.features import REAL, cache, random_inception, tiny_dinov2  # noqa: F401 (a fixture)
 from tests.perception.support import random_lpips, random_vgg_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not torchvision's ImageNet VGG16")
@@ -43,6 +46,34 @@ def test_progress_is_shown_from_the_start(metrics, monkeypatch):
     assert lines == [f"ppl_wend: {done} of 2" for done in range(3)]
 
 
+@pytest.mark.filterwarnings("ignore:.*(published figures|cannot span)")
+def test_two_image_sets_get_torch_fidelitys_fid(metrics):
+    from torch_fidelity.metric_fid import fid_features_to_statistics
+
+    network, path = random_inception()
+    np.save("real.npy", REAL[:2]), np.save("fake.npy", REAL[2:4] // 2)
+    report = json.loads(metrics(f"--generated fake.npy --data real.npy --inception {path} --json"))
+    a, b = (
+        fid_features_to_statistics(network(torch.tensor(np.load(f)).permute(0, 3, 1, 2))[0])
+        for f in ("real.npy", "fake.npy")
+    )
+    shared = (a["sigma"] * b["sigma"]).sum() ** 0.5  # the trace of the root, since two images give rank 1
+    truth = ((a["mu"] - b["mu"]) ** 2).sum() + np.trace(a["sigma"] + b["sigma"]) - 2 * shared
+    assert report["results"]["fid50k"]["value"] == pytest.approx(truth, rel=1e-4)
+    assert report["generated"] == ["fake.npy"]
+
+
+def test_saved_statistics_replace_the_data_and_a_failure_loses_nothing(metrics, capsys):
+    np.save("real.npy", REAL)
+    line = (
+        f"--network tiny.safetensors --samples 20 --dinov2 {tiny_dinov2()} --input-size 28 --json --metrics fd_dinov2"
+    )
+    assert "ppl_wend: the generator's images" in metrics(f"{line},ppl_wend --data real.npy --save-statistics kept")
+    first, second = json.loads(capsys.readouterr().out), json.loads(metrics(f"{line} --statistics kept"))
+    assert list(first["errors"]) == ["ppl_wend"]
+    assert first["results"]["fd_dinov2"] | {"seconds": 0} == second["results"]["fd_dinov2"] | {"seconds": 0}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -50,6 +81,12 @@ def test_progress_is_shown_from_the_start(metrics, monkeypatch):
         ("--network missing.pkl --metrics ,", "'' is not a metric"),
         ("--network missing.pkl --samples 0", "samples is 0"),
         ("--network missing.pkl --histogram a.jpg", "a.jpg should end in .png"),
+        ("--network missing.pkl --data nowhere", "nowhere"),
+        ("--network missing.pkl --generated a", "not both"),
+        ("--class 1 --labels zero", "not both"),
+        ("--generated a", "ppl_wend needs a network"),
+        ("--metrics fid50k --histogram a.png", "draws path lengths"),
+        ("--metrics ppl_wend,fid50k", "pass --data"),
         ("--network tiny.safetensors", "8 x 8 after the face crop"),
     ],
 )
