@@ -53,7 +53,10 @@ class PlainTrainer:
         self.optimizers[network].zero_grad()
 
     def gradients(self):
-        return [last_gradients(self.optimizers[self.G], self.G.layers), last_gradients(self.optimizers[self.D], self.D.body)]  # fmt: skip
+        return [
+            last_gradients(self.optimizers[self.G], self.G.layers),
+            last_gradients(self.optimizers[self.D], self.D.body),
+        ]
 
 
 def last_gradients(optimizer, layers):

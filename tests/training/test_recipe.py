@@ -112,7 +112,9 @@ def test_a_step_has_the_gradients_of_the_papers_losses_on_full_size_images(monke
         gradients = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True)
         wanted = torch.cat([gradient.flatten() for gradient in gradients if gradient is not None])
         assert relative_error(last_gradient(trainer, name), wanted[None]) < 1e-4
-    assert [found["d_loss"], found["g_loss"], found["r1"]] == pytest.approx([d_loss.item(), g_loss.item(), r1.item()], 1e-4)  # fmt: skip
+    assert [found["d_loss"], found["g_loss"], found["r1"]] == pytest.approx(
+        [d_loss.item(), g_loss.item(), r1.item()], 1e-4
+    )
     assert ["r1" in step(trainer, lod)[0] for _ in range(4)] == [interval == 1] * 3 + [True]
 
 
