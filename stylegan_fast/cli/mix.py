@@ -11,9 +11,14 @@ from stylegan_fast.cli.figure_file import figure_file
 
 def mix(
     network: options.Network = "demo",
-    rows: Annotated[str, typer.Option("--rows", "--seeds", help="Seeds of source A, whose styles are kept.")] = "0,1",
+    rows: Annotated[
+        str | None, typer.Option("--rows", "--seeds", help="Seeds of source A, whose styles are kept. Default: 0,1.")
+    ] = None,
+    latents: Annotated[
+        list[Path] | None, typer.Option(help="Stored latents as source A, such as projected_w.npz. May be repeated.")
+    ] = None,
     columns: Annotated[
-        str, typer.Option("--columns", "--cols", help="Seeds of source B, which lends some.")
+        str, typer.Option("--columns", "--cols", help="Seeds of source B, which lends some, or a .npz or .npy of latents.")
     ] = "2,5,12,17,44",
     layers: Annotated[
         list[str] | None,
@@ -34,7 +39,8 @@ def mix(
 
     with figure_file(outdir, "mix.png", overwrite, as_json) as path:
         G = load_generator(network, device=device, precision=precision)
+        kept = [*latents or (), *([] if rows is None else [rows])] or ["0,1"]
         figure = figures.mix(
-            G, rows, columns, *layers or (), truncation_psi=psi, truncation_cutoff=cutoff, label=label, size=size
+            G, kept, columns, *layers or (), truncation_psi=psi, truncation_cutoff=cutoff, label=label, size=size
         )
         figures.save_figure(figure, path, overwrite=overwrite)

@@ -9,16 +9,17 @@ from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.figures.drawing import draw, few_seeds
+from stylegan_fast.figures.drawing import draw
+from stylegan_fast.figures.origins import Origin, OriginsLike, few_origins, origin_ws
 from stylegan_fast.figures.sheet import INK, PAPER, Group, Sheet, require_few, text_size, tile, tile_size, write
-from stylegan_fast.latents import SeedsLike, seeds_to_z, slerp
+from stylegan_fast.latents import slerp
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.sampling.stream import Look
 
 
 def interpolate(
     G: Generator,
-    seeds: SeedsLike,
+    seeds: OriginsLike,
     *,
     space: str = "w",
     steps: int = 8,
@@ -27,13 +28,16 @@ def interpolate(
     label: int | None = None,
     size: int | None = None,
 ) -> Image.Image:
-    """A strip for each seed and the next: both ends, and the images between that cut the way into `steps` steps."""
+    """A strip for each seed and the next: both ends, and the images between that cut the way into `steps` steps.
+
+    `seeds` may also be a file of latents, or a list of files and seeds. Stored w is not truncated.
+    """
     walk = _Walk(G, seeds, space, steps, Look(truncation_psi, truncation_cutoff, label))
-    pairs = list(itertools.pairwise(walk.seeds))
+    pairs = list(itertools.pairwise(walk.stops))
     title = "Spherical interpolation in Z" if walk.space == "z" else "Linear interpolation in W"
     sheet = Sheet(
         tile_size(G.img_resolution, size),
-        [Group([f"seed {start} to {end}" for start, end in pairs])],
+        [Group([_way(start, end) for start, end in pairs])],
         [Group([f"t = {t:.3g}" for t in walk.shares.tolist()], title)],
     )
     for row, (start, end) in enumerate(pairs):
@@ -43,7 +47,7 @@ def interpolate(
 
 def interpolation_frames(
     G: Generator,
-    seeds: SeedsLike,
+    seeds: OriginsLike,
     *,
     space: str = "w",
     steps: int = 50,
@@ -62,11 +66,11 @@ def interpolation_frames(
     """
     walk = _Walk(G, seeds, space, steps, Look(truncation_psi, truncation_cutoff, label))
     size = tile_size(G.img_resolution, size, most=2048)
-    pairs = list(itertools.pairwise(walk.seeds + walk.seeds[:1] if loop else walk.seeds))
+    pairs = list(itertools.pairwise(walk.stops + walk.stops[:1] if loop else walk.stops))
 
     def frames() -> Iterator[Image.Image]:
         for index, (start, end) in enumerate(pairs):
-            text = f"{walk.space.upper()}: seed {start} to {end}"
+            text = f"{walk.space.upper()}: {_way(start, end)}"
             shares = walk.shares[:-1] if loop or index + 1 < len(pairs) else walk.shares
             for made, image in enumerate(walk.images(start, end, shares), index * steps + 1):
                 if progress is not None:
@@ -77,22 +81,29 @@ def interpolation_frames(
 
 
 class _Walk:
-    def __init__(self, G: Generator, seeds: SeedsLike, space: str, steps: int, look: Look) -> None:
-        self.G, self.seeds, self.space, self.look = G, few_seeds(seeds, least=2), space.lower(), look
+    def __init__(self, G: Generator, seeds: OriginsLike, space: str, steps: int, look: Look) -> None:
+        self.G, self.stops, self.space, self.look = G, few_origins(G, seeds, least=2), space.lower(), look
         if self.space not in ("z", "w"):
             raise InputError(f"space is {space!r}; choose z or w")
-        look.check(G)
+        if any(stop.is_z for stop in self.stops):
+            look.check(G)
+        if self.space == "z" and (stored := next((stop for stop in self.stops if not stop.is_z), None)):
+            raise InputError(f"{stored.label} is a stored w, which has no z; interpolate it in w")
         self.shares = torch.linspace(0, 1, require_few("steps", steps) + 1, dtype=torch.float64)
 
-    def images(self, start: int, end: int, shares: Tensor) -> Iterator[np.ndarray]:
-        a, b = z = seeds_to_z([start, end], self.G.z_dim)
+    def images(self, start: Origin, end: Origin, shares: Tensor) -> Iterator[np.ndarray]:
         if self.space == "z":
+            a, b = start.latent, end.latent
             # The length matters to a conditional network, and to one that does not normalise its latents.
             ws = self.look.ws(self.G, slerp(a, b, shares) * a.norm().lerp(b.norm(), shares)[:, None])
         else:
-            a, b = self.look.ws(self.G, z)
+            a, b = origin_ws(self.G, [start, end], self.look)
             ws = a.lerp(b, shares.to(a.dtype).to(a.device)[:, None, None])
         return draw(self.G, ws)
+
+
+def _way(start: Origin, end: Origin) -> str:
+    return f"{start.label} to {end.label.removeprefix('seed ') if start.label.startswith('seed ') else end.label}"
 
 
 def _captioned(frame: Image.Image, text: str) -> Image.Image:
