@@ -133,6 +133,8 @@ class Encoder(nn.Module):
 class LayerwiseEncoder(Encoder):
     """`trunk` undoes all the late layers, and `inverters[i]` undoes early layer i."""
 
+    kind = "layerwise"
+
     def __init__(self, split: SplitGenerator) -> None:
         super().__init__(split)
         shapes = split.layer_shapes
@@ -158,6 +160,8 @@ class LayerwiseEncoder(Encoder):
 
 class DirectEncoder(Encoder):
     """An ordinary convolutional network, with no stage tied to a layer of the generator."""
+
+    kind = "direct"
 
     def __init__(self, split: SplitGenerator) -> None:
         super().__init__(split)

@@ -53,6 +53,8 @@ class _Inverter(_Block):
 class PublishedEncoder(nn.Module):
     """Images [N, 3, 256, 256] in [-1, 1] to z."""
 
+    kind = "layerwise"
+
     def __init__(self, state: State) -> None:
         super().__init__()
         self.layers = nn.Sequential(
