@@ -42,14 +42,16 @@ class Store:
         # Writers hold the lock too, so a last line that has no end was left by one that was killed.
         with self._lock, self.path.open("a+b") as file:
             file.seek(self._bytes_read)
+            line, sound = b"\n", True
             for line in file:
                 self._lines_read += 1
-                if self._read(line):
-                    file.write(b"" if line.endswith(b"\n") else b"\n")
-                elif line.endswith(b"\n"):
+                if not (sound := self._read(line)) and line.endswith(b"\n"):
                     warnings.warn(f"{self.path}: line {self._lines_read} is damaged, and is ignored", stacklevel=2)
+            if not line.endswith(b"\n"):
+                if sound:
+                    file.write(b"\n")
                 else:
-                    file.truncate(file.seek(-len(line), os.SEEK_END))
+                    file.truncate(file.tell() - len(line))
                     self._lines_read -= 1
             self._bytes_read = file.seek(0, os.SEEK_END)
 
