@@ -1,0 +1,1 @@
+"""A regular package, or the top-level `tests` that torch-fidelity installs would hide this one."""
