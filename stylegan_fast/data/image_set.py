@@ -155,9 +155,12 @@ class ImageSet:
         return self._stores[part], index - self._starts[part]
 
 
-@functools.cache
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _workers() -> int:
-    return min(MAX_WORKERS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return min(MAX_WORKERS, usable_cores())
 
 
 def _in_order(function: Callable[..., T], items: Iterable[object], ahead: int | None = None) -> Iterator[T]:

@@ -13,6 +13,7 @@ from stylegan_fast.metrics.segmentation import (
     plot_comparisons,
     segmentation_statistics,
 )
+from stylegan_fast.metrics.separability import Separability
 
 __all__ = [
     "METRICS",
@@ -27,6 +28,7 @@ __all__ = [
     "SegmentationDistance",
     "SegmentationTally",
     "Segmenter",
+    "Separability",
     "Tally",
     "compare_segmentations",
     "evaluate",

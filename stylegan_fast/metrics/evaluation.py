@@ -18,7 +18,7 @@ from stylegan_fast.batching import require_positive
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
-from stylegan_fast.metrics import fid, path_length
+from stylegan_fast.metrics import fid, path_length, separability
 from stylegan_fast.metrics.agreement import attempt
 from stylegan_fast.metrics.bench import Bench, ProgressBars
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, own_settings
@@ -34,6 +34,7 @@ AnyMetric = Metric | PassMetric
 _PRESETS: list[AnyMetric] = [
     *path_length.PRESETS,
     *fid.PRESETS,
+    *separability.PRESETS,
     SegmentationDistance(),
 ]
 METRICS: dict[str, AnyMetric] = {metric.name: metric for metric in _PRESETS}
