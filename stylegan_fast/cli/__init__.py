@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from stylegan_fast import __version__
+from stylegan_fast.cli.compare_inversions import compare_inversions
 from stylegan_fast.cli.convert import convert
 from stylegan_fast.cli.doctor import doctor
 from stylegan_fast.cli.info import info
@@ -19,6 +20,7 @@ from stylegan_fast.cli.sample import sample
 from stylegan_fast.cli.segstats import segstats
 from stylegan_fast.cli.sweep import sweep
 from stylegan_fast.cli.train import train, train_classifiers
+from stylegan_fast.cli.train_encoder import train_encoder
 from stylegan_fast.cli.truncate import truncate
 from stylegan_fast.errors import InputError
 
@@ -36,6 +38,8 @@ for command in (
     train,
     train_classifiers,
     invert,
+    train_encoder,
+    compare_inversions,
     convert,
     info,
     doctor,
