@@ -31,6 +31,11 @@ def class_names(classes: Classes) -> tuple[str, ...]:
     return tuple(" ".join("".join(c if c.isprintable() else " " for c in str(name)).split()) for name in names)
 
 
+def is_named(names: Sequence[str] | None) -> bool:
+    """Whether the names say more than how many classes there are."""
+    return any(name != str(number) for number, name in enumerate(names or ()))
+
+
 def find_class(names: Sequence[str], wanted: str | int) -> int:
     """A class's number, from that or from its name in any case. Of "car, auto", each part is a name."""
     text = " ".join(str(wanted).casefold().split())

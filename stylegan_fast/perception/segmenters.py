@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
-from stylegan_fast.perception.classes import Classes, class_names
+from stylegan_fast.perception.classes import Classes, class_names, is_named
 from stylegan_fast.perception.transformers_segmenter import TransformersSegmenter
 
 DEFAULT_SEGMENTER = "openmmlab/upernet-convnext-tiny"
@@ -69,7 +69,7 @@ class Segmenter:
             return self._given_names
         if len(self._given_names or own) != len(own):
             raise InputError(f"the segmenter has {len(own)} classes, but {len(self._given_names or ())} were given")
-        return own if self._given_names in (None, class_names(len(own))) else self._given_names or own
+        return (self._given_names or own) if is_named(self._given_names) else own
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:

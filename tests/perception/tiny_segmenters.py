@@ -38,6 +38,9 @@ def save_model(folder, kind="upernet", seed=0):
         small = {"encoder_layers": 1, "decoder_layers": 2, "encoder_feedforward_dim": 8, "num_queries": 6}
         config = hf.Mask2FormerConfig(backbone_config=backbone, **widths, **small, id2label=LABELS, init_std=0.3)
         model = hf.Mask2FormerForUniversalSegmentation(config)
+        for name, weight in model.named_parameters():
+            if "class_predictor" in name or "mask_embedder" in name or "queries" in name:
+                torch.nn.init.normal_(weight, std=10 if "queries" in name else 0.3)  # or all queries would be alike
         processor = hf.Mask2FormerImageProcessor(size={"height": 64, "width": 64})
     # Batch norms get real statistics, or one class would win everywhere.
     for module in model.eval().modules():

@@ -52,7 +52,7 @@ class Comparison:
         dropped, error = self.dropped, float(f"{self.standard_error:.2g}")
         lines = [
             f"FSD {self.fsd:.6g} +/- {error:g} (means {self.mean_term:.6g}, covariances {self.cov_term:.6g})",
-            f"Noise floor {self.noise_floor:.3g}, for {self.real_images} real images and {self.generated_images} others",
+            f"Noise floor {self.noise_floor:.3g}, for {self.real_images} images against {self.generated_images}",
             f"{len(dropped)} of {len(self.classes)} classes are dropped",
         ]
         if dropped:

@@ -23,7 +23,7 @@ from stylegan_fast.metrics.segmentation.fsd import (
     tally_images,
 )
 from stylegan_fast.metrics.segmentation.tally import SegmentationTally, is_tally_file, segmentation_statistics
-from stylegan_fast.perception.classes import NO_CLASS, Classes, class_names
+from stylegan_fast.perception.classes import NO_CLASS, Classes, class_names, is_named
 from stylegan_fast.perception.segmenters import PAPER_SIZE, Segmenter, SegmenterSource
 from stylegan_fast.ranks import Ranks
 
@@ -70,6 +70,8 @@ class Tallier:
             else Segmenter(segmenter, self.names, size=size, device=device)
         )
         self.segmenter, self.masks, self.unlabelled = own, masks, unlabelled
+        # Segmenting masks as if they were pictures would take hours, and give a number.
+        self._masks_forgotten = not masks and segmenter is None and bool(self.names) and not is_named(self.names)
         self._batch_size, self._bars = batch_size, progress
         self.progress = self._bench(None).progress
         self._real_images: ImageSet | None = None
@@ -86,6 +88,8 @@ class Tallier:
             return source
         if self.masks and self.names is None:
             raise InputError("ready masks need --classes (classes=): their number, or a file of their names")
+        if self._masks_forgotten:
+            raise InputError("a number of classes is for ready masks; add --masks (masks=), or name a segmenter")
         return open_images(source)
 
     def real(self, source: Any) -> SegmentationTally:
@@ -153,7 +157,7 @@ class Tallier:
         has_extra = len(names) == count + 1 and names[-1] == NO_CLASS
         if count + has_extra != len(names):
             raise InputError(f"a tally has {len(names)} classes, but {count} were given")
-        if self.names not in (None, class_names(count)):
+        if is_named(self.names):
             names[:count] = self.names or ()
         if self.unlabelled is not None and 0 <= self.unlabelled < count:
             names[self.unlabelled] = NO_CLASS
