@@ -18,7 +18,7 @@ def mix(
         list[Path] | None, typer.Option(help="Stored latents as source A, such as projected_w.npz. May be repeated.")
     ] = None,
     columns: Annotated[
-        str, typer.Option("--columns", "--cols", help="Seeds of source B, which lends some, or a .npz or .npy of latents.")
+        str, typer.Option("--columns", "--cols", help="Seeds, or a .npz or .npy, of source B, which lends some.")
     ] = "2,5,12,17,44",
     layers: Annotated[
         list[str] | None,
@@ -39,7 +39,7 @@ def mix(
 
     with figure_file(outdir, "mix.png", overwrite, as_json) as path:
         G = load_generator(network, device=device, precision=precision)
-        kept = [*latents or (), *([] if rows is None else [rows])] or ["0,1"]
+        kept = [*(latents or ()), *([] if rows is None else [rows])] or ["0,1"]
         figure = figures.mix(
             G, kept, columns, *layers or (), truncation_psi=psi, truncation_cutoff=cutoff, label=label, size=size
         )
