@@ -37,6 +37,7 @@ TARGETS = [
     Target("cuda", "Inversion steps", "StyleGAN 1024 px, batch 8, `layerwise`", ("compiled",), 1.5),
     Target("cuda", "Inversion steps", "StyleGAN 256 px, batch 32, `layerwise`", ("eager",), 3),
     Target("cuda", "Inversion steps", "StyleGAN 256 px, batch 32, `layerwise`", ("compiled",), 1.5),
+    Target("cuda", "Sweep of two metrics", "StyleGAN 1024 px", ("loop",), 1.2),
     Target("cuda", _GPU_SAMPLE, "To .npy", ("model", "disk"), 0.7),
     Target("cuda", _GPU_SAMPLE, "To .png", ("eager",), 10),
     Target("cuda", _GPU_SAMPLE, "To .jpg", ("eager",), 10),
@@ -48,5 +49,6 @@ TARGETS = [
     Target("cpu", "LPIPS", "256 px, batch 2, forward and backward", ("eager",), 1),
     Target("cpu", "Path length", "StyleGAN 1024 px, `ppl_wend`", ("eager",), 1.5),
     Target("cpu", "Inversion steps", "StyleGAN 256 px, batch 1, `layerwise`", ("eager",), 1),
+    Target("cpu", "Sweep of two metrics", "Small StyleGAN 64 px", ("loop",), 1.2),
     Target("cpu", _CPU_SAMPLE, "To .npy", ("model", "disk"), 0.7),
 ]
