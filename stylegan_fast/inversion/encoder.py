@@ -14,9 +14,8 @@ from stylegan_fast.checkpoints.download import cache_folder
 from stylegan_fast.checkpoints.sources import Source, blaming, locate
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.files import user_path
-from stylegan_fast.inversion import encoder_file, encoder_published
+from stylegan_fast.inversion import encoder_file, encoder_published, encoder_training
 from stylegan_fast.inversion.encoder_file import Header, Recipe, Tensors
-from stylegan_fast.inversion.encoder_training import CPU_STEPS, default_steps, train_encoder
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.models.generator import Generator
 
@@ -33,24 +32,29 @@ def find_encoder(
 ) -> nn.Module:
     """A frozen module beside the generator, from images [N, C, H, W] in [-1, 1] to latents [N, latent_dim].
 
-    With a `path`, this is `load_encoder`. Without, it takes the longest fully trained encoder of this `kind` and `cut` in
-    the package or the cache (or the one of exactly `steps`). If there is none, it trains one into the cache, saying
-    first on standard error how long that will take.
+    With a `path`, this is `load_encoder`. Without, it looks in the package and the cache for an encoder of this `kind`
+    and `cut`: one of exactly `steps`, or by default the longest trained. If there is none, it trains one into the
+    cache, saying first on standard error how long that will take.
     """
     if path is not None:
         return load_encoder(G, path)
-    wanted = Recipe(kind, SplitGenerator(G, cut).cut, default_steps(G) if steps is None else steps)
+    wanted = Recipe(kind, SplitGenerator(G, cut).cut, encoder_training.default_steps(G) if steps is None else steps)
     folder, signature = cache_folder() / "encoders", encoder_file.signature(G)
-    found = [
-        (header.finished, header.recipe.steps, file)
-        for file, header in _encoders_of(signature, [DEMO_ENCODER, *sorted(folder.glob("*.safetensors"))])
-        if header.recipe == Recipe(kind, wanted.cut, header.recipe.steps)
-        and (header.recipe == wanted or (steps is None and header.finished and header.done >= CPU_STEPS))
-    ]
+
+    def will_do(header: Header) -> bool:
+        thorough = header.finished and header.done >= encoder_training.CPU_STEPS  # not someone's short trial
+        return header.recipe == wanted or (
+            steps is None and thorough and (header.recipe.kind, header.recipe.cut) == (kind, wanted.cut)
+        )
+
+    known = _encoders_of(signature, [DEMO_ENCODER, *sorted(folder.glob("*.safetensors"))])
     digest = hashlib.sha256(b"".join(part.numpy().tobytes() for part in signature.values())).hexdigest()[:16]
-    new = folder / f"{digest}-{kind}-cut{wanted.cut}-{wanted.steps}.safetensors"
+    new = folder / f"{digest}-{kind}-cut{wanted.cut}-{wanted.steps}-v{encoder_file.VERSION}.safetensors"
+    found = [(header.finished, header.done, file) for file, header in known if will_do(header)]
     finished, _, file = max(found, default=(False, 0, new))
-    return load_encoder(G, file) if finished else train_encoder(G, file, kind=kind, cut=wanted.cut, steps=wanted.steps)
+    if finished:
+        return load_encoder(G, file)
+    return encoder_training.train_encoder(G, file, kind=kind, cut=wanted.cut, steps=wanted.steps)
 
 
 @torch.inference_mode(False)

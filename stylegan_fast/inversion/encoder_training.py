@@ -203,7 +203,9 @@ def _resumed(G: Generator, recipe: Recipe, path: Path) -> Training:
             if not header.finished:
                 training.restore_adam(checkpoint.part("adam"))
     except CheckpointError as error:
-        raise CheckpointError(f"{error}. Choose another name, or pass --overwrite (overwrite=True)") from None
+        raise CheckpointError(
+            f"{error}. Delete it, choose another name, or pass --overwrite (overwrite=True)"
+        ) from None
     return training
 
 
