@@ -1,4 +1,4 @@
-"""One step of inversion: the generator and LPIPS, forward and back, and Adam. The check is on the last image's gradient."""
+"""One step of inversion: the generator and LPIPS, forward and back, and Adam. The last image's gradient is checked."""
 
 import copy
 import functools

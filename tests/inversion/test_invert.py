@@ -152,7 +152,7 @@ def test_inputs_with_one_stem_are_kept_apart(run):
     assert [read(Path(row["folder"], "target.png")).tolist() for row in rows] == PIXELS[[0, 1, 0]].tolist()
 
 
-@given(st.lists(st.text("aA./\\ []1é:", max_size=6) | st.text(min_size=60, max_size=80), max_size=6))
+@given(st.lists(st.text("aA./\\ []1é:", max_size=6) | st.just("é" * 200), max_size=6))
 def test_folder_names_are_plain_and_distinct(names):
     folders = folder_names(names, [f"{index:08x}" for index in range(len(names))])
     assert len({folder.casefold() for folder in folders}) == len(names)

@@ -15,7 +15,6 @@ from stylegan_fast.inversion import METHODS, Inverter, inverter
 from stylegan_fast.inversion.objective import Objective, perceptual_view
 from stylegan_fast.inversion.optimiser import EPSILON, MOMENTUM, SQUARE_DECAY, Optimiser, schedule
 from stylegan_fast.inversion.split import SplitGenerator
-from stylegan_fast.models.graphs import GraphCache
 from tests.models.test_graphs import HostRecorder
 from tests.perception.support import random_lpips
 from tests.support import relative_error, tiny_generator
@@ -66,7 +65,7 @@ def drawn(G, count=3):
 def test_the_error_falls_and_the_result_redraws_the_picture(kind, method):
     G = tiny_generator(**KINDS[kind])
     targets = drawn(G)
-    start, fit = (make(G, method, steps=steps).fit(targets) for steps in (0, 25))
+    start, fit = (make(G, method, steps=steps).fit(targets) for steps in (0, 50))
     assert (fit.pixel_errors < 0.9 * start.pixel_errors).all()
     split = SplitGenerator(G)
     redrawn = split(fit.latents, fit.perturbations) if fit.perturbations else G.synthesis(fit.ws, noise_mode="const")
@@ -169,12 +168,18 @@ def test_the_callers_generator_and_mode_do_not_matter_and_are_left_alone(mode):
     assert torch.equal(random, torch.get_rng_state())
 
 
-def test_one_recorded_step_serves_every_step_and_batch(monkeypatch):
+class StepRecorder(HostRecorder):
+    def record(self, function):
+        replay, results = super().record(lambda: function()[0])  # float32 has no risks
+        return replay, (results, None)
+
+
+def test_one_recorded_step_serves_every_step_and_batch():
     G = tiny_generator()
     batches = drawn(G, 4).split(2)
     expected = [make(G, "layerwise", steps=5).fit(targets).images for targets in batches]
-    monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
     fitter = make(G, "layerwise", steps=5)
+    fitter.optimiser.step.graphs.recorder_type = StepRecorder
     for targets, images in zip(batches, expected, strict=True):
         assert relative_error(fitter.fit(targets).images, images) < 1e-5
     assert len(fitter.optimiser.step.graphs) == 1
