@@ -12,8 +12,8 @@ from stylegan_fast.cli import options
 from stylegan_fast.errors import InputError
 
 NAMES = (
-    "fid50k, fid50k_full, fd_dinov2, fsd, ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (those four also with _ada at the "
-    "end) or ppl2_wend; several with commas. Default: fid50k if there are real images, else ppl_wend."
+    "fid50k, fid50k_full, fd_dinov2, ls_z, ls_w, fsd, ppl_zfull, ppl_wfull, ppl_zend, ppl_wend (those four also with "
+    "_ada at the end) or ppl2_wend; several with commas. Default: fid50k if there are real images, else ppl_wend."
 )
 
 
@@ -45,6 +45,9 @@ def _shared(
     feature_precision: Annotated[str | None, _network("Inception's and DINOv2's: float32 (default), float16.")] = None,
     segmenter: Annotated[
         str | None, _network("fsd's: a transformers model's name or folder. Default: UPerNet.")
+    ] = None,
+    classifiers: Annotated[
+        list[str] | None, _network("Separability's: celebahq (default), pixels, their attributes, files or folders.")
     ] = None,
     vgg: Annotated[Path | None, _network("A local file of VGG16's weights, instead of a download.")] = None,
 ) -> None:

@@ -67,19 +67,29 @@ class Bench:
             )
         return open_images(self._data)
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.data.fingerprint()
+
+    @property
+    def labelled(self) -> bool:
+        return self._data is not None and self.data.labels is not None
+
     def real_identity(self, kind: str) -> str:
         """The fingerprint of the real images, or of those that the user's statistics of this kind were made from."""
         if identities := {str(found.settings.get("data")) for found in self._given(kind).values()}:
             if self._data is not None:
-                identities.add(self._fingerprint)
+                identities.add(self.fingerprint)
             if len(identities) > 1:
                 raise InputError(f"{', '.join(map(str, self._given(kind)))}: these statistics are of other real images")
             return identities.pop()
-        return self._fingerprint
+        return self.fingerprint
 
     def real_labels(self, c_dim: int) -> Tensor | None:
         """The real images' classes [N] or label vectors [N, c_dim], if they have any."""
-        if self._data is None or self.data.labels is None:
+        if self._data is None and "statistics" in self.options:
+            raise InputError("statistics do not hold the real images' classes; pass --data or --labels uniform")
+        if not self.labelled:
             return None
         labels = self.once("labels", lambda: torch.as_tensor(np.array(self.data.labels), device="cpu"))
         if labels.shape[1:] == (c_dim,):
@@ -143,10 +153,6 @@ class Bench:
     @staticmethod
     def shuffled(count: int, seed: int) -> np.ndarray:
         return np.random.RandomState(seed).permutation(count)
-
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return self.data.fingerprint()
 
     def _choose(self, count: int | None, seed: int, label: int | None) -> list[int]:
         """Not the first few, which may all be of one class."""

@@ -96,7 +96,11 @@ class Evaluator:
         """
         metric = self.metrics[name]
         if isinstance(metric, PassMetric):
-            return self.bench.once(("settings", name), lambda: metric.settings(self.bench))
+            found = self.bench.once(("settings", name), lambda: metric.settings(self.bench))
+            # Even a metric that compares with nothing depends on the real set if it borrows that one's labels.
+            return (
+                found | {"data": self.bench.fingerprint} if metric.labels == "data" and self.bench.labelled else found
+            )
         if isinstance(metric, path_length.PathLength):
             lpips = self._lpips() or path_length.default_lpips(self.bench.device, torch.float32, self.bench.precision)
             return own_settings(metric) | {"lpips": path_length.lpips_identity(lpips)}

@@ -7,6 +7,7 @@ from PIL import Image
 
 import stylegan_fast as sf
 from stylegan_fast import progress
+from stylegan_fast.cli.metric_options import NAMES
 from stylegan_fast.perception.vgg_weights import VGG_VARIABLE
 from tests.cli.test_image_commands import G, run  # noqa: F401 (a fixture)
 from tests.metrics.features import REAL, cache, random_inception, tiny_dinov2  # noqa: F401 (a fixture)
@@ -65,13 +66,21 @@ def test_two_image_sets_get_torch_fidelitys_fid(metrics):
 
 def test_saved_statistics_replace_the_data_and_a_failure_loses_nothing(metrics, capsys):
     np.save("real.npy", REAL)
-    line = (
-        f"--network tiny.safetensors --samples 20 --dinov2 {tiny_dinov2()} --input-size 28 --json --metrics fd_dinov2"
-    )
+    line = f"--network tiny.safetensors --samples 20 --dinov2 {tiny_dinov2()} --input-size 28 --labels uniform --json --metrics fd_dinov2"
     assert "ppl_wend: the generator's images" in metrics(f"{line},ppl_wend --data real.npy --save-statistics kept")
     first, second = json.loads(capsys.readouterr().out), json.loads(metrics(f"{line} --statistics kept"))
     assert list(first["errors"]) == ["ppl_wend"]
     assert first["results"]["fd_dinov2"] | {"seconds": 0} == second["results"]["fd_dinov2"] | {"seconds": 0}
+
+
+@pytest.mark.filterwarnings("ignore:stylegan-fast")
+def test_every_metric_is_in_the_help_and_separability_runs(metrics):
+    pytest.importorskip("sklearn")
+    assert all(name.removesuffix("_ada") in NAMES for name in sf.metrics.METRICS)
+    report = json.loads(
+        metrics("--network tiny.safetensors --metrics ls_z,ls_w --classifiers pixels --samples 40 --json")
+    )
+    assert report["results"]["ls_w"]["value"] == sf.evaluate(G, "ls_w", classifiers="pixels", samples=40).value
 
 
 @pytest.mark.parametrize(

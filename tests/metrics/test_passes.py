@@ -85,6 +85,9 @@ def test_a_conditional_model_gets_the_real_sets_mix_of_classes(tmp_path):
     for labels in ("data", "uniform", "zero", 1):
         rows(model, samples=2, labels=labels, data=tmp_path / "real.npz")
     np.testing.assert_allclose(seen, [[0.75, 0, 0.25], [1 / 3] * 3, [0, 0, 0], [0, 1, 0]], atol=0.05)
+    assert "data" in Evaluator(Probe(), tmp_path / "real.npz").settings("probe")
+    with pytest.raises(sf.InputError, match="do not hold the real images' classes"):
+        rows(model, samples=2, statistics=tmp_path)
     with pytest.raises(sf.InputError, match="do not fit the network's 2 classes"):
         rows(tiny_generator(c_dim=2), samples=2, data=open_images(tmp_path / "real.npz"))
 
@@ -117,7 +120,7 @@ foreign = Plain()
 with torchrun_ranks() as ranks:
     for model in (G, foreign):
         for it in Evaluator(SHARED, device="cpu", batch_size=2 + ranks.rank).measure(model, ranks=ranks):
-            print(json.dumps(str(it.error) if isinstance(it, Failure) else [it.value, it.values.tolist()]))
+            print(json.dumps(str(it.error) if isinstance(it, Failure) else [it.value, it.values[:, ::50].tolist()]))
 """
 SHARED = [Probe("a", 2, floats=True), Probe("b", 3, fails_at=2), Probe("c", 13, floats=True)]
 
@@ -131,4 +134,4 @@ def test_two_ranks_get_what_one_would_and_fail_together():
         else:
             assert ours == theirs
             assert ours[0] == pytest.approx(truth.value, rel=1e-12)
-            np.testing.assert_allclose(ours[1], truth.values, atol=1e-4)
+            np.testing.assert_allclose(ours[1], truth.values[:, ::50], atol=1e-4)

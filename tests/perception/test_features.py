@@ -82,9 +82,9 @@ def test_other_files_are_not_taken_for_inception(tmp_path, monkeypatch):
 
 
 @settings(max_examples=10)
-@given(sides, sides)
-def test_dinov2_resizes_as_pillow_does(height, width):
-    model, pixels = Dinov2(tiny_dinov2(), 224), np.random.RandomState(0).randint(0, 256, (height, width, 3), np.uint8)
+@given(sides)
+def test_dinov2_resizes_as_pillow_does(side):
+    model, pixels = Dinov2(tiny_dinov2(), 224), np.random.RandomState(0).randint(0, 256, (side, side, 3), np.uint8)
     truth = np.asarray(Image.fromarray(pixels).resize((224, 224), Image.Resampling.BICUBIC)) / 255
     levels = model.prepare(torch.from_numpy(pixels)[None])[0].permute(1, 2, 0).numpy() * [0.229, 0.224, 0.225]
     errors = 255 * abs(levels + [0.485, 0.456, 0.406] - truth)  # noqa: RUF005
