@@ -55,7 +55,7 @@ def test_snapshots_hold_the_averaged_generator_and_the_discriminator_at_their_lo
         torch.testing.assert_close(last, {name: stored[name] for name in last}, rtol=0, atol=0)
     second = np.asarray(Image.open(unbroken / "fakes-000001.png"))[:16, 16:32]
     (sampled,) = sf.sample(sf.load_generator(paths[1], "cpu"), [1])
-    assert np.abs(second.astype(int) - sampled.images[0]).max() <= 1
+    assert np.abs(second.astype(int) - sampled[0].numpy()).max() <= 1
     assert np.array_equal(np.asarray(Image.open(unbroken / "reals.png"))[-16:, -16:], pictures()[-1])
     rows = list(csv.DictReader((unbroken / "losses.csv").read_text().splitlines()))
     assert [(row["kimg"], row["skipped"], all(row.values())) for row in rows] == [
