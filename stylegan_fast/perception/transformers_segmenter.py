@@ -13,6 +13,7 @@ from stylegan_fast.errors import CheckpointError, InputError
 from stylegan_fast.files import user_path
 
 _QUERY_MODELS = ("maskformer", "mask2former")  # these predict masks, which their processor merges into one
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _UNUSED = "auxiliary_head."  # it only helps training
 
 
@@ -81,7 +82,8 @@ def _download(name: str) -> Path:
 
     try:
         files = fetch("config.json"), fetch("preprocessor_config.json")
-        weights = fetch("model.safetensors") or fetch("pytorch_model.bin")
+        cached_first = sorted(_WEIGHTS, key=lambda file: not isinstance(hub.try_to_load_from_cache(name, file), str))
+        weights = next(filter(None, map(fetch, cached_first)), None)
     except Exception as error:  # the hub's HTTP client, and so its errors, differ between releases
         raise CheckpointError(
             f"it is not a folder, and could not be downloaded ({type(error).__name__}). Fetch its config.json, "

@@ -84,7 +84,8 @@ def test_the_command_takes_up_where_segstats_ends(request, portraits, tmp_path, 
     common = "--real real.npy --network demo --segmenter model --size 32 --samples 4 --outdir out --device cpu --json"
     statistics = json.loads(command(f"segstats {common}"))
     largest = statistics["classes"][0]["number"]
-    line = f"missing {common} --generated out/1-demo.tally.npz --only {largest} --examples 1 --steps 1 --perceptual-weight 0"
+    line = f"missing {common} --generated out/1-demo.tally.npz --only {largest} --examples 1"
+    line += " --steps 1 --perceptual-weight 0"
     found = json.loads(command(line))
     assert found == json.loads((tmp_path / "out/missing.json").read_text())
     assert found["statistics"]["fsd"] == statistics["fsd"]

@@ -64,7 +64,7 @@ def _draw_areas(panel: Any, changes: list[ClassChange], lowest: float, highest: 
     panel.set(yscale="log", ylim=(lowest, highest), xticks=[])
     panel.bar(range(len(changes)), [change.real for change in changes], color=_REAL, label="real")
     generated = [max(change.generated, lowest) for change in changes]  # zero has no logarithm
-    panel.plot(generated, ".-", color=_GENERATED, linewidth=2, clip_on=False, label="generated")
+    panel.plot(generated, ".-", color=_GENERATED, linewidth=2, clip_on=False, in_layout=False, label="generated")
 
 
 def _draw_changes(panel: Any, changes: list[ClassChange]) -> None:

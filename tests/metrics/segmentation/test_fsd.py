@@ -8,21 +8,13 @@ import stylegan_fast as sf
 from stylegan_fast.checkpoints.download import CACHE_VARIABLE
 from stylegan_fast.data import open_images
 from stylegan_fast.metrics import Evaluator, Segmenter, compare_segmentations, segmentation_statistics
+from stylegan_fast.ranks import Ranks
 from tests.perception.tiny_segmenters import COLOUR_CLASSES, by_colour, save_model
-from tests.sampling.test_ranks import run_two_ranks
 from tests.support import tiny_generator
 
 G = tiny_generator()
 REAL = np.concatenate(list(sf.sample(tiny_generator(1), range(30))))
 RULE = {"segmenter": Segmenter(by_colour, COLOUR_CLASSES, size=24, device="cpu"), "samples": 21}
-RANK = """
-import json
-from stylegan_fast.ranks import torchrun_ranks
-from tests.metrics.segmentation.test_fsd import G, REAL, RULE, sf
-
-with torchrun_ranks() as ranks:
-    print(json.dumps(sf.evaluate(G, "fsd", data=REAL, ranks=ranks, **RULE).value))
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -47,9 +39,22 @@ def test_the_batch_size_changes_nothing_and_both_calls_agree(batch_size):
     assert (result.details["real_images"], result.details["generated_images"]) == (21, 21)
 
 
-def test_two_ranks_get_what_one_would():
-    alone = sf.evaluate(G, "fsd", data=REAL, **RULE).value
-    assert [json.loads(output) for output, *_ in run_two_ranks(RANK)] == pytest.approx([alone, alone], rel=1e-3)
+def test_two_ranks_get_what_one_would(monkeypatch):
+    """They run in turn: the second leaves its rows, and the first adds them."""
+    left = []
+
+    def leave(values, group):
+        if values.ndim == 2:
+            left.append(values.clone())
+            raise RuntimeError
+
+    monkeypatch.setattr(torch.distributed, "all_reduce", leave)
+    with pytest.raises(ConnectionError):
+        sf.evaluate(G, "fsd", data=REAL, ranks=Ranks(1, 2), **RULE)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda values, group: values.ndim == 2 and values.add_(*left))
+    shared = sf.evaluate(G, "fsd", data=REAL, ranks=Ranks(0, 2), **RULE)
+    assert left[0].any(1).sum() == 11
+    assert shared.value == pytest.approx(sf.evaluate(G, "fsd", data=REAL, **RULE).value, rel=1e-3)
 
 
 def test_a_set_against_itself_is_the_sensitivity_test():
