@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ from stylegan_fast.perception.vgg_weights import STAGES
 
 DEFAULT_STEPS, MAX_STEPS = 200, 10**6
 PERCEPTUAL_WEIGHT = 1.0
+CANDIDATES = 64
 STATISTICS_SEEDS = range(2**31, 2**31 + 4096)  # far from those that anyone looks at
 
 EncoderLike = nn.Module | str | os.PathLike[str] | None
@@ -149,10 +151,18 @@ class Inverter:
     def _anchors(self, targets: Tensor) -> Tensor:
         if self.encoder is not None:
             return self.split.normalized(self.encoder(targets.float()).to(targets.dtype))
-        # A z has no typical mean to start from. The offset keeps clear of the seeds that made any test images.
-        if self.start == "random" or not self.G.config.mapping_widths:
+        if self.start == "random":  # the flipped bit keeps clear of the seeds that made any test images
             return self._draw([self.seed ^ 2**30]).repeat(len(targets), 1)
-        return self.space.mean.repeat(len(targets), 1)
+        if self.G.config.mapping_widths:
+            return self.space.mean.repeat(len(targets), 1)
+        latents, thumbnails = self._candidates
+        return latents[torch.cdist(_thumbnails(targets), thumbnails, p=1).argmin(1)]
+
+    @functools.cached_property
+    def _candidates(self) -> tuple[Tensor, Tensor]:
+        """The mean z is no typical one, so a search starts at the nearest of these few."""
+        latents = self._draw(STATISTICS_SEEDS[:CANDIDATES])
+        return latents, torch.cat([_thumbnails(self.split(some).clamp(-1, 1)) for some in latents.split(4)])
 
     def _draw(self, seeds: Sequence[int]) -> Tensor:
         if self.label is None:
@@ -179,7 +189,7 @@ def check_method(method: str) -> str:
     return name
 
 
-def joined(parts: Sequence) -> object:
+def joined(parts: Sequence[Any]) -> Any:
     """One field of consecutive batches: tensors, tuples of tensors, lists or None."""
     if isinstance(parts[0], tuple):
         return tuple(map(torch.cat, zip(*parts, strict=True)))
@@ -194,6 +204,10 @@ def _loss(space: LatentSpace, objective: Objective) -> Callable[[Sequence[Tensor
         return objective(space.images(space.point(variables, anchors)), prepared) + space.penalty(variables)
 
     return loss
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    return nn.functional.adaptive_avg_pool2d(images, 16).flatten(1)
 
 
 def _checked_steps(steps: int | None) -> int:
