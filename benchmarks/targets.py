@@ -32,6 +32,7 @@ TARGETS = [
     Target("cuda", "`feature_distance`, batch 32", "256 px, 64 channels", ("copy",), 0.7),
     Target("cuda", "Path length", "StyleGAN 1024 px, `ppl_wend`", ("eager",), 15),
     Target("cuda", "Path length", "StyleGAN 1024 px, `ppl_wend`", ("compiled",), 8),
+    Target("cuda", "FID", "StyleGAN 1024 px, `fid50k`", ("eager",), 5),
     Target("cuda", "Training", "StyleGAN 256 px, batch 8", ("eager",), 2),
     Target("cuda", "Inversion steps", "StyleGAN 1024 px, batch 8, `layerwise`", ("eager",), 5),
     Target("cuda", "Inversion steps", "StyleGAN 1024 px, batch 8, `layerwise`", ("compiled",), 1.5),

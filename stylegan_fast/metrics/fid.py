@@ -71,15 +71,15 @@ class FrechetDistance(PassMetric):
 
     def settings(self, bench: Bench) -> dict[str, Any]:
         data = bench.real_identity(self.features)  # before any download
-        network = self._extractor(bench).network
+        network = self.extractor(bench).network
         model = {"model": network.name} if isinstance(network, Dinov2) else {}
         return super().settings(bench) | model | network.identity | {"data": data}
 
     def start(self, bench: Bench, subject: Subject) -> Tally:
-        extractor = self._extractor(bench)
+        extractor = self.extractor(bench)
         key = (extractor, subject.shape, self.real_samples, self.labels, self.mirror, self.feature_precision)
         real = bench.once(key, lambda: self._real(bench, extractor, subject.shape))  # it keeps its covariance's root
-        return _FeatureTally(extractor, self.feature_precision == "float16", real)
+        return FeatureTally(extractor, self.feature_precision == "float16", real)
 
     def _real(self, bench: Bench, extractor: FeatureExtractor, shape: tuple[int, int, int]) -> Gaussian:
         network = extractor.network
@@ -108,7 +108,7 @@ class FrechetDistance(PassMetric):
         mean, covariance = (torch.from_numpy(arrays[name]).to(home) for name in ("mean", "covariance"))
         return Gaussian(mean, covariance, int(arrays["count"]))
 
-    def _extractor(self, bench: Bench) -> FeatureExtractor:
+    def extractor(self, bench: Bench) -> FeatureExtractor:
         def load() -> FeatureExtractor:
             source = bench.options.get(self.features)
             if self.features == "inception":
@@ -119,7 +119,7 @@ class FrechetDistance(PassMetric):
         return bench.once((self.features, self.input_size), load)
 
 
-class _FeatureTally(Tally):
+class FeatureTally(Tally):
     def __init__(self, extractor: FeatureExtractor, half: bool, real: Gaussian) -> None:
         self.extractor, self.half, self.real, self.activation = extractor, half, real, extractor.network.activation
         self.moments = Moments(extractor.network.features, extractor.device)

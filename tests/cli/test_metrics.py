@@ -48,11 +48,11 @@ def test_progress_is_shown_from_the_start(metrics, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*(published figures|cannot span)")
-def test_two_image_sets_get_torch_fidelitys_fid(metrics):
+def test_two_image_sets_get_torch_fidelitys_fid(metrics, tmp_path):
     from torch_fidelity.metric_fid import fid_features_to_statistics
 
     network, path = random_inception()
-    np.save("real.npy", REAL[:2]), np.save("fake.npy", REAL[2:4] // 2)
+    np.save(tmp_path / "real.npy", REAL[:2]), np.save(tmp_path / "fake.npy", REAL[2:4] // 2)
     report = json.loads(metrics(f"--generated fake.npy --data real.npy --inception {path} --json"))
     a, b = (
         fid_features_to_statistics(network(torch.tensor(np.load(f)).permute(0, 3, 1, 2))[0])
@@ -64,9 +64,10 @@ def test_two_image_sets_get_torch_fidelitys_fid(metrics):
     assert report["generated"] == ["fake.npy"]
 
 
-def test_saved_statistics_replace_the_data_and_a_failure_loses_nothing(metrics, capsys):
-    np.save("real.npy", REAL)
-    line = f"--network tiny.safetensors --samples 20 --dinov2 {tiny_dinov2()} --input-size 28 --labels uniform --json --metrics fd_dinov2"
+def test_saved_statistics_replace_the_data_and_a_failure_loses_nothing(metrics, tmp_path, capsys):
+    np.save(tmp_path / "real.npy", REAL)
+    line = f"--network tiny.safetensors --samples 20 --dinov2 {tiny_dinov2()} --input-size 28 --labels uniform"
+    line += " --json --metrics fd_dinov2"
     assert "ppl_wend: the generator's images" in metrics(f"{line},ppl_wend --data real.npy --save-statistics kept")
     first, second = json.loads(capsys.readouterr().out), json.loads(metrics(f"{line} --statistics kept"))
     assert list(first["errors"]) == ["ppl_wend"]
