@@ -19,7 +19,8 @@ def upernet(tmp_path_factory):
     """(the folder, the plain way, the images)"""
     hf, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("upernet")
     torch.manual_seed(0)
-    config = hf.UperNetConfig(backbone_config=hf.ConvNextConfig(out_indices=[1, 2, 3, 4]), num_labels=CLASSES)
+    backbone = hf.ConvNextConfig(hidden_sizes=[96, 192, 384, 768], out_indices=[1, 2, 3, 4])
+    config = hf.UperNetConfig(backbone_config=backbone, num_labels=CLASSES)
     model = hf.UperNetForSemanticSegmentation(config).eval().to(DEVICE)
     processor = hf.SegformerImageProcessor(size={"height": INPUT, "width": INPUT})
     for part in (model, processor):
