@@ -1,8 +1,10 @@
 """Helpers that tests and benchmarks share."""
 
+import contextlib
 from pathlib import Path
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
 from stylegan_fast.models.discriminator import Discriminator
@@ -12,6 +14,26 @@ ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "data" / "golden"
 KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # on a CPU, kernels are interpreted or emulated
 TINY = {"z_dim": 8, "mapping_widths": (8, 8), "widths": (8, 8, 4)}
+
+
+class HostRecorder:
+    """Stands in for CUDA graphs: like them, it refills fixed outputs."""
+
+    def __init__(self, device):
+        self.turn = contextlib.nullcontext
+
+    @staticmethod
+    def supports(device):
+        return True
+
+    def record(self, function):
+        def replay():
+            for kept, new in zip(tree_leaves(outputs), tree_leaves(function()), strict=True):
+                if kept is not None:
+                    kept.copy_(new)
+
+        outputs = function()
+        return replay, outputs
 
 
 def random_generator(seed=0, **config):

@@ -8,10 +8,13 @@ from stylegan_kernels.down.op import downsample_layer
 from stylegan_kernels.from_rgb.op import from_rgb
 from stylegan_kernels.layer.op import synthesis_layer
 from stylegan_kernels.layer.options import LayerOptions
+from stylegan_kernels.layer_gradient.call import Scaled
+from stylegan_kernels.layer_gradient.op import layer_gradient
 from stylegan_kernels.linear.op import grouped_linear
 from stylegan_kernels.noise.op import seeded_noise
 from stylegan_kernels.rgb.op import to_rgb
 from stylegan_kernels.rgb.reference import to_uint8
+from stylegan_kernels.weight_gradient.op import weight_gradient
 from stylegan_kernels.weights import Weight
 
 __all__ = [
@@ -19,6 +22,7 @@ __all__ = [
     "BackendError",
     "Deferred",
     "LayerOptions",
+    "Scaled",
     "Secant",
     "Weight",
     "backend_problems",
@@ -28,9 +32,11 @@ __all__ = [
     "feature_gradient",
     "from_rgb",
     "grouped_linear",
+    "layer_gradient",
     "seeded_noise",
     "synthesis_layer",
     "to_rgb",
     "to_uint8",
     "use_backend",
+    "weight_gradient",
 ]

@@ -75,10 +75,12 @@ def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
 
 
 def wants_gradient(tensors: Sequence[Tensor | None]) -> bool:
-    """Also true under forward-mode differentiation and `torch.func`, which only PyTorch's own ops can follow."""
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return True
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    return is_transformed() or (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors))
+
+
+def is_transformed() -> bool:
+    """Under forward-mode differentiation or `torch.func`, which only PyTorch's own ops can follow."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
 def dispatch(

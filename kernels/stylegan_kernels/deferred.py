@@ -43,6 +43,12 @@ class Deferred(NamedTuple):
     pixel_norm: bool = False
     risks: Tensor | None = None  # [N, parts], whose sum is `risk()`
     secant: Secant | None = None
+    norm: Tensor | None = None  # [N, 2, C]: an instance norm's mean and inverse deviation, kept for the gradient
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether `raw` is the real activation."""
+        return self.affine is None and not self.pixel_norm
 
     def activation(self, gain: float = 1.0) -> Tensor:
         """The real activation times `gain`, as a new tensor of at least float32."""
@@ -68,15 +74,23 @@ class Deferred(NamedTuple):
         slope = torch.addcmul(shift_slope, x[0], scale_slope).addcmul_(x[1], scale + step * scale_slope)
         return [torch.addcmul(shift, x[0], scale), slope]
 
+    def times(self, factors: Tensor) -> "Deferred":
+        """Each sample multiplied by one of `factors` [N], with no pass over the map."""
+        affine = self.affine
+        if affine is None:
+            ones = factors.new_ones(self.raw.shape[:2])
+            affine = torch.stack([ones, torch.zeros_like(ones)], 1)
+        return Deferred(self.raw, affine * factors[:, None, None], self.pixel_norm)
+
     def rows(self, index: slice | Tensor) -> "Deferred":
         """Some samples of the batch."""
-        affine, risks = (None if t is None else t[index] for t in (self.affine, self.risks))
+        affine, risks, norm = (None if t is None else t[index] for t in (self.affine, self.risks, self.norm))
         secant = self.secant
         if secant is not None:
             secant = Secant(
                 secant.step[index], secant.raw[index], None if secant.affine is None else secant.affine[index]
             )
-        return Deferred(self.raw[index], affine, self.pixel_norm, risks, secant)
+        return Deferred(self.raw[index], affine, self.pixel_norm, risks, secant, norm)
 
     def window(self, rows: slice, columns: slice | None = None) -> "Deferred":
         """Some pixels of each sample."""
@@ -93,8 +107,12 @@ class Deferred(NamedTuple):
 
 def pixel_norm(x: Tensor) -> Tensor:
     """Scales each vector along axis 1 to a mean square of one."""
+    return x * inverse_length(x)
+
+
+def inverse_length(x: Tensor) -> Tensor:
     mean_square = torch.linalg.vector_norm(x, dim=1, keepdim=True).square() / x.shape[1]
-    return x * torch.rsqrt(mean_square + PIXEL_NORM_EPSILON)
+    return torch.rsqrt(mean_square + PIXEL_NORM_EPSILON)
 
 
 def as_deferred(x: Deferred | Tensor) -> Deferred:

@@ -15,12 +15,15 @@ from stylegan_kernels.down.op import downsample_layer
 from stylegan_kernels.from_rgb.op import from_rgb
 from stylegan_kernels.layer.op import THIN_LAYERS, synthesis_layer
 from stylegan_kernels.layer.options import LayerOptions
+from stylegan_kernels.layer_gradient.call import Scaled
+from stylegan_kernels.layer_gradient.op import layer_gradient
 from stylegan_kernels.linear.op import grouped_linear
 from stylegan_kernels.noise.op import seeded_noise
 from stylegan_kernels.rgb.op import to_rgb
+from stylegan_kernels.weight_gradient.op import weight_gradient
 from stylegan_kernels.weights import Weight
 
-HALF_LIMIT, SINGLE_LIMIT = 1e-3, 1e-5  # relative RMS errors
+BFLOAT_LIMIT, HALF_LIMIT, SINGLE_LIMIT = 1e-2, 1e-3, 1e-5  # relative RMS errors
 
 Draw = Callable[..., Tensor]  # standard normal values of a shape
 
@@ -71,6 +74,8 @@ def _cases(device: torch.device) -> Iterator[tuple[str, str, float, Callable[[Dr
     yield "feature_gradient", "triton", HALF_LIMIT, _distance_gradient
     yield "from_rgb", "triton", HALF_LIMIT, _from_rgb
     yield "downsample_layer", "triton", HALF_LIMIT, _downsample
+    yield "layer_gradient", "triton", HALF_LIMIT, _layer_gradient
+    yield "weight_gradient", "triton", BFLOAT_LIMIT, _weight_gradient
     yield "synthesis_layer with a secant", "triton", HALF_LIMIT, _paired
     half, single = torch.float16, torch.float32
     layers = [("cuda", upsample, inputs, outputs, 17, half, False) for upsample, inputs, outputs in THIN_LAYERS]
@@ -107,6 +112,20 @@ def _from_rgb(draw: Draw, backend: str) -> Tensor:
 
 def _downsample(draw: Draw, backend: str) -> Tensor:
     return downsample_layer(draw(1, 16, 32, 32).half(), draw(32, 16, 3, 3), draw(32), backend=backend).raw
+
+
+def _layer_gradient(draw: Draw, backend: str) -> Tensor:
+    y, onward = Deferred(draw(2, 16, 48, 48).half(), norm=draw(2, 2, 16)), Scaled(draw(2, 16, 48, 48).half(), draw(2))
+    product, *rest = layer_gradient(
+        y, onward, draw(2, 32), draw(2, 1, 48, 48), draw(16), for_weights=True, backend=backend
+    )
+    return torch.cat([part.flatten() for part in (product.real(torch.float32), *rest) if part is not None])
+
+
+def _weight_gradient(draw: Draw, backend: str) -> Tensor:
+    x = Deferred(draw(2, 16, 8, 8).half(), draw(2, 2, 16))
+    products = [Scaled(draw(2, 16, size, size).half(), draw(2)) for size in (4, 8, 16)]
+    return torch.cat([weight_gradient(x, product, backend=backend) for product in products])
 
 
 def _paired(draw: Draw, backend: str) -> Tensor:

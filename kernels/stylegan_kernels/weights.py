@@ -28,6 +28,16 @@ class Weight(NamedTuple):
     def effective(self, dtype: torch.dtype) -> Tensor:
         return self.unscaled().to(dtype) * self.gain
 
+    def adjoint(self, gain: float = 1.0) -> "Weight":
+        """The convolution's weight that takes a gradient back, times `gain`."""
+        return Weight(self.view, self.gain * gain, (1, 0, 2, 3), not self.flip)
+
+    def at_stored(self, gradient: Tensor) -> Tensor:
+        """The gradient at the stored tensor, from that at the effective one."""
+        gradient = (gradient * self.gain).reshape(self.view.shape)
+        gradient = gradient.flip(-2, -1) if self.flip else gradient
+        return gradient if self.permutation is None else gradient.movedim(tuple(range(gradient.ndim)), self.permutation)
+
     def dense(self) -> Tensor:
         """Unscaled, contiguous and float32, as kernels read vectors and matrices. Usually no copy."""
         return self.unscaled().float().contiguous()

@@ -5,11 +5,12 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from stylegan_fast.models.plan import Arithmetic, Part
-from stylegan_kernels import Deferred, LayerOptions, Weight, downsample_layer, from_rgb, synthesis_layer
+from stylegan_fast.models import links as kinds
+from stylegan_fast.models.links import Link, apply_links
+from stylegan_fast.models.plan import HALF, Arithmetic, Part
+from stylegan_kernels import Deferred, LayerOptions, Weight
 from stylegan_kernels.library import register_tuples
 
 # What a stage does besides its convolution, bias and leaky ReLU.
@@ -36,15 +37,11 @@ class Stage(NamedTuple):
         inputs = self.weight.view.shape[1] * self.resolution**2
         return max(inputs, math.prod(self.output_shape) * (4 if self.kind == POOL_LAST else 1))
 
-    def apply(self, x: Deferred, dtype: torch.dtype) -> Deferred:
-        if self.kind == FROM_RGB:
-            return from_rgb(x.raw, self.weight, self.bias, slope=self.slope, dtype=dtype)
-        if self.kind in (DOWN, BLUR_DOWN):
-            blur = self.kind == BLUR_DOWN
-            return downsample_layer(x, self.weight, self.bias, blur=blur, slope=self.slope, dtype=dtype)
-        options = LayerOptions(slope=self.slope, instance_norm=False)
-        y = synthesis_layer(x, self.weight, self.bias, options=options, dtype=dtype)
-        return Deferred(F.avg_pool2d(y.raw, 2), risks=y.risks) if self.kind == POOL_LAST else y
+    def links(self, dtype: torch.dtype) -> list[Link]:
+        kind = {FROM_RGB: kinds.FROM_RGB, DOWN: kinds.DOWN, BLUR_DOWN: kinds.DOWN}.get(self.kind, kinds.LAYER)
+        options = LayerOptions(blur=self.kind == BLUR_DOWN, slope=self.slope, instance_norm=False)
+        link = Link(kind, Arithmetic(dtype), options, self.weight, self.bias)
+        return [link, Link(kinds.POOL, link.arithmetic)] if self.kind == POOL_LAST else [link]
 
 
 class Descent(NamedTuple):
@@ -69,20 +66,25 @@ class Descent(NamedTuple):
 
     def compute(self, inputs: "Maps", arithmetic: Arithmetic, budget: int | None) -> list[Part]:
         """The fine layers take a few samples at a time. The batch comes together again once it fits the budget."""
-        # With no norm to amplify rounding, only float16's range can fail, and split products would share it.
-        x, stages, dtype = Deferred(inputs.x), self.stages, arithmetic.dtype
-        if dtype == torch.float16 and stages[0].kind != FROM_RGB:
-            # No layer has judged this activation: a hook may have put anything there.
-            x = synthesis_layer(x, None, options=LayerOptions(slope=1.0, instance_norm=False), dtype=dtype)
+        stages, dtype = self.stages, arithmetic.dtype
+        x = apply_links(self._judge(dtype), Deferred(inputs.x))
         if budget is not None and (batch := len(x.raw)) > 1:
             sizes = [stage.largest_activation for stage in stages]
             if fine := max([at + 1 for at, size in enumerate(sizes) if batch * size > budget], default=0):
                 most = max(1, budget // max(sizes))
-                parts = [_apply(stages[:fine], x.rows(slice(at, at + most)), dtype) for at in range(0, batch, most)]
+                links = _links(stages[:fine], dtype)
+                parts = [apply_links(links, x.rows(slice(at, at + most))) for at in range(0, batch, most)]
                 x = Deferred(torch.cat([y.raw for y in parts]), risks=torch.cat([y.risk() for y in parts])[:, None])
                 stages = stages[fine:]
-        x = _apply(stages, x, dtype)
+        x = apply_links(_links(stages, dtype), x)
         return [(x.activation(), x.risk())]
+
+    def chain(self, inputs: "Maps", arithmetic: Arithmetic) -> tuple[list[Link], Deferred]:
+        return self._judge(arithmetic.dtype) + _links(self.stages, arithmetic.dtype), Deferred(inputs.x)
+
+    def _judge(self, dtype: torch.dtype) -> list[Link]:
+        """No layer has judged an activation that enters: a hook may have put anything there."""
+        return [Link(kinds.LAYER, HALF)] if dtype == torch.float16 and self.stages[0].kind != FROM_RGB else []
 
 
 class Maps(NamedTuple):
@@ -112,7 +114,6 @@ class Maps(NamedTuple):
 register_tuples(Stage, Descent, Maps)
 
 
-def _apply(stages: Sequence[Stage], x: Deferred, dtype: torch.dtype) -> Deferred:
-    for stage in stages:
-        x = stage.apply(x, dtype)
-    return x
+def _links(stages: Sequence[Stage], dtype: torch.dtype) -> list[Link]:
+    """With no norm to amplify rounding, only float16's range can fail, and split products would share it."""
+    return [link for stage in stages for link in stage.links(dtype)]

@@ -14,6 +14,7 @@ from stylegan_fast.models.descent import BLUR_DOWN, CONV, DOWN, FROM_RGB, POOL_L
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.hooks import is_plain
+from stylegan_fast.models.links import apply_links
 from stylegan_kernels import Deferred, Weight
 
 DEVIATION_EPSILON = 1e-8
@@ -37,7 +38,7 @@ class ConvLayer(DeclaredModule):
     def forward(self, x: Tensor, force_fp32: bool = False) -> Tensor:
         x = self.accept(x)
         if self.executor is None:
-            return self.stage().apply(Deferred(x), x.dtype).raw
+            return apply_links(self.stage().links(x.dtype), Deferred(x)).raw
         return self.executor(Descent((self.stage(),)), Maps(x), force_fp32)
 
     def accept(self, x: Tensor) -> Tensor:

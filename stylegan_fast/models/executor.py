@@ -4,15 +4,19 @@ import functools
 import math
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from stylegan_fast.errors import InputError, NonFiniteImageError
+from stylegan_fast.models.backward import can_walk
 from stylegan_fast.models.graphs import GraphCache
+from stylegan_fast.models.guard import collected_risks
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
+from stylegan_fast.models.taped import run_taped
 from stylegan_kernels import RISK_LIMIT, Weight, best_backend
-from stylegan_kernels.backends import is_capturing, wants_gradient
+from stylegan_kernels.backends import is_capturing, is_transformed, wants_gradient
 from stylegan_kernels.library import register
 
 PRECISIONS = ("auto", "float16", "float32")
@@ -20,6 +24,8 @@ PRECISIONS = ("auto", "float16", "float32")
 # A graph keeps its inputs and outputs, so a batch with more values than this in either goes through it in slices.
 OUTPUT_BUDGET = 2**27
 MAX_SLICE = 4096
+
+_LADDER = HALF, SPLIT, Arithmetic(torch.float32)
 
 
 class Executor:
@@ -44,28 +50,46 @@ class Executor:
         """The plan's result: bytes, or of the type of `inputs.lead`."""
         weights = plan.weights()
         if wants_gradient([*inputs.tensors(), *[weight.stored for weight in weights]]) or torch.jit.is_tracing():
-            result, risk = plan.compute(inputs, Arithmetic(inputs.lead.dtype), None)[0]
-            return require_finite(result, risk) if plan.uint8 else result
+            if _can_tape(plan, inputs):
+                return self._taped(plan, inputs, _LADDER[0 if self._uses_half(inputs.lead, force_fp32) else -1 :])
+            return _by_reference(plan, inputs)
         if torch.compiler.is_compiling():
             return _execute_op("float32" if force_fp32 else self.precision, plan, inputs)[0]
-        arithmetic = HALF if not force_fp32 and self._uses_half(inputs.lead) else Arithmetic(inputs.lead.dtype)
+        arithmetic = HALF if self._uses_half(inputs.lead, force_fp32) else Arithmetic(inputs.lead.dtype)
         result, risk = self._in_slices(plan, weights, inputs, arithmetic)
         if arithmetic == HALF:
-            if risk.max().item() <= RISK_LIMIT:
+            if _passes(risk):
                 return result
             self._redo(plan, inputs, result, risk)
         return require_finite(result, risk) if plan.uint8 else result
 
-    def _uses_half(self, lead: Tensor) -> bool:
-        # The guard reads its flags on the host, which cannot happen inside a caller's graph.
-        if self.precision == "float32" or lead.dtype == torch.float64 or not len(lead) or is_capturing(lead.device):
+    def _uses_half(self, lead: Tensor, force_fp32: bool) -> bool:
+        if force_fp32 or self.precision == "float32" or lead.dtype == torch.float64 or not len(lead):
+            return False
+        if is_capturing(lead.device) and collected_risks() is None:  # nobody could read the guard's flags
             return False
         return self.precision == "float16" or (lead.is_cuda and best_backend(lead.device) != "reference")
+
+    def _taped(self, plan: Any, inputs: Batch, ladder: Sequence[Arithmetic]) -> Tensor:
+        """Each sample in the first arithmetic that holds it."""
+        links, x = plan.chain(inputs, ladder[0])
+        if not can_walk(links):
+            return _by_reference(plan, inputs)
+        result, risk = run_taped(links, x, ladder[0])
+        if len(ladder) == 1 or _passes(risk):
+            return result
+        del result  # even with no gradient, one overflowed sample would put NaN into the weights'
+        safe, risky = (mask.nonzero()[:, 0] for mask in (risk <= RISK_LIMIT, ~(risk <= RISK_LIMIT)))
+        if ladder[0] == HALF:
+            self._count_redone(len(risky), len(risk))
+        groups = [(safe, ladder[:1]), (risky, ladder[1:])]
+        parts = [self._taped(plan, inputs.rows(rows), rungs) for rows, rungs in groups if len(rows)]
+        return torch.cat(parts)[torch.cat([safe, risky]).argsort()]
 
     def _redo(self, plan: Plan, inputs: Batch, result: Tensor, risk: Tensor) -> None:
         """Split products mend a lack of precision and stay on tensor cores. Only float32 mends an overflow."""
         self._count_redone(int((~(risk <= RISK_LIMIT)).sum()), len(risk))
-        for arithmetic in (SPLIT, Arithmetic(torch.float32)):
+        for arithmetic in _LADDER[1:]:
             if len(rows := (~(risk <= RISK_LIMIT)).nonzero()[:, 0]):
                 parts = plan.compute(inputs.rows(rows), arithmetic, activation_budget(risk.device))
                 result[rows], risk[rows] = _join(parts)
@@ -129,6 +153,24 @@ def require_finite(images: Tensor, risk: Tensor) -> Tensor:
             f"image {row} of the batch is not finite in float32: check its latent and the weights"
         )
     return images
+
+
+def _passes(risk: Tensor) -> bool:
+    """Also true if the caller is to judge."""
+    if (risks := collected_risks()) is not None:
+        risks.append(risk)
+    return risks is not None or risk.max().item() <= RISK_LIMIT
+
+
+def _can_tape(plan: Plan, inputs: Batch) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed():
+        return False
+    return hasattr(plan, "chain") and not plan.uint8 and inputs.lead.dtype == torch.float32 and len(inputs.lead) > 0
+
+
+def _by_reference(plan: Plan, inputs: Batch) -> Tensor:
+    result, risk = plan.compute(inputs, Arithmetic(inputs.lead.dtype), None)[0]
+    return require_finite(result, risk) if plan.uint8 else result
 
 
 def _join(parts: list[Part]) -> Part:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stylegan_fast.models.links import CENTRE, LAYER, TO_RGB, Link
 from stylegan_fast.models.noise import Noise
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Part
-from stylegan_kernels import Deferred, LayerOptions, Weight, grouped_linear, seeded_noise, synthesis_layer, to_rgb
+from stylegan_kernels import Deferred, LayerOptions, Weight, grouped_linear, seeded_noise, to_rgb
 from stylegan_kernels.library import register_tuples
 
 
@@ -29,6 +30,20 @@ class Step(NamedTuple):
     noise_const: Weight | None
     style_weight: Weight | None
     style_bias: Weight | None
+
+    def links(self, style: Tensor | None, noise: Noise, arithmetic: Arithmetic) -> list[Link]:
+        arithmetic, options = SPLIT if arithmetic == HALF and self.sensitive else arithmetic, self.options
+        terms = self.weight, self.bias, self.noise_strength, style, _noise_map(self, noise)
+        link = Link(LAYER, arithmetic, options, *terms)
+        if self.weight is not None or not options.instance_norm:
+            return [link]
+        # The first map is constant before training. Its scale is then 1e4, and a deferred shift would cancel even in
+        # float32, so the map is centred before its instance norm.
+        return [
+            link._replace(options=options._replace(instance_norm=False), style=None),
+            Link(CENTRE, arithmetic),
+            Link(LAYER, arithmetic, options._replace(slope=1.0, pixel_norm=False), style=style),
+        ]
 
 
 class Run(NamedTuple):
@@ -57,6 +72,14 @@ class Run(NamedTuple):
         styles = self.styles(inputs.ws) or [inputs.style] * len(self.steps)
         state = State(entry(self.steps[0], inputs, arithmetic), styles, [None] * len(styles), inputs.noise)
         return advance(self.steps, state, arithmetic, budget, self._end)
+
+    def chain(self, inputs: "Inputs", arithmetic: Arithmetic) -> tuple[list[Link], Deferred]:
+        styles = self.styles(inputs.ws) or [inputs.style] * len(self.steps)
+        pairs = zip(self.steps, styles, strict=True)
+        links = [link for step, style in pairs for link in step.links(style, inputs.noise, arithmetic)]
+        if self.rgb_weight is not None:
+            links.append(Link(TO_RGB, arithmetic, weight=self.rgb_weight, bias=self.rgb_bias))
+        return links, entry(self.steps[0], inputs, arithmetic)
 
     def styles(self, ws: Tensor, *, biased: bool = True) -> list[Tensor | None]:
         """Empty if the run computes none."""
@@ -131,7 +154,7 @@ def entry(step: Step, inputs: Inputs, arithmetic: Arithmetic) -> Deferred:
     if arithmetic != HALF or step.sensitive:
         return Deferred(inputs.x)
     # No layer has judged this activation: a hook may have put anything there.
-    variance, mean = torch.var_mean(inputs.x.float(), (2, 3), correction=0)
+    variance, mean = torch.var_mean(inputs.x.detach().float(), (2, 3), correction=0)
     return Deferred(inputs.x, risks=mean.square().sum(1, keepdim=True) / variance.sum(1, keepdim=True))
 
 
@@ -150,27 +173,11 @@ def advance(
         if budget is not None and batch > (most := max(1, budget // (step.channels * step.resolution**2))):
             groups = [state.rows(slice(first, first + most)) for first in range(0, batch, most)]
             return [part for group in groups for part in advance(steps, group, arithmetic, budget, end, at)]
-        dtype, split = SPLIT if arithmetic == HALF and step.sensitive else arithmetic
-        x, options, bias, noise = state.x, step.options, step.bias, _noise_map(step, state.noise)
-        if step.weight is None and options.instance_norm:
-            x = _centred_first_map(x, step, noise, dtype)
-            options, bias, noise = options._replace(slope=1.0, pixel_norm=False), None, None
-        terms = step.weight, bias, state.styles[at], noise, step.noise_strength
-        x = synthesis_layer(x, *terms, options, dtype=dtype, split=split, style_slope=state.style_slopes[at])
+        x = state.x
+        for link in step.links(state.styles[at], state.noise, arithmetic):
+            x = link.apply(x, None if link.style is None else state.style_slopes[at])
         state = state._replace(x=x)
     return [end(state.x)]
-
-
-def _centred_first_map(x: Deferred, step: Step, noise: Tensor | None, dtype: torch.dtype) -> Deferred:
-    """The first layer up to its instance norm, less its first pixel.
-
-    This map is constant before training. Its scale is then 1e4, and a deferred shift would cancel even in float32.
-    """
-    options = step.options._replace(instance_norm=False)
-    y = synthesis_layer(x, None, step.bias, None, noise, step.noise_strength, options, dtype=dtype)
-    maps = [y.activation()] if y.secant is None else y.pair()
-    secant = None if y.secant is None else y.secant._replace(raw=maps[1])
-    return Deferred(maps[0] - maps[0][:, :, :1, :1], secant=secant)
 
 
 def _noise_map(step: Step, noise: Noise) -> Tensor | None:

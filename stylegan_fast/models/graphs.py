@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stylegan_fast.models.guard import collected_risks
 from stylegan_kernels import Weight, best_backend
 from stylegan_kernels.backends import is_capturing, wants_gradient
 
@@ -27,6 +28,8 @@ _callers_lock = threading.Lock()
 
 def _runs_alone() -> bool:
     """In PyTorch 2.11, a capture makes every other thread's random draws on the GPU fail."""
+    if torch._C._current_graph_task_id() != -1:  # autograd's threads never end, and only work while a caller waits
+        return False
     this = threading.current_thread()
     with _callers_lock:
         _callers.add(this)
@@ -118,7 +121,7 @@ class GraphCache:
         used only while their addresses hold. `settings` is whatever else decides what `function` launches.
         """
         device = weights[0].stored.device
-        if not self.recorder_type.supports(device) or torch.jit.is_tracing():
+        if not self.recorder_type.supports(device) or torch.jit.is_tracing() or collected_risks() is not None:
             yield function(inputs)
             return
         key = (

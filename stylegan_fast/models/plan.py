@@ -49,7 +49,10 @@ class Batch(Protocol):
 
 
 class Plan(Protocol):
-    """A named tuple of weights and options."""
+    """A named tuple of weights and options.
+
+    One with a method `chain(inputs, arithmetic)`, which gives its links and their input, gets fused gradients.
+    """
 
     @property
     def uint8(self) -> bool:

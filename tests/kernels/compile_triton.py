@@ -5,6 +5,7 @@ python -m tests.kernels.compile_triton 86 [--everything]
 It needs a process of its own, because Triton chooses between compiling and interpreting when it is imported.
 """
 
+import itertools
 import json
 import re
 import subprocess
@@ -18,6 +19,7 @@ from triton.backends.compiler import GPUTarget
 
 import stylegan_kernels as ops
 from stylegan_fast import Discriminator, DiscriminatorConfig, Generator, GeneratorConfig
+from stylegan_fast.models.backward import Tape, walk_back
 from stylegan_fast.models.descent import Descent, Maps
 from stylegan_fast.models.fusion import Inputs, Run
 from stylegan_fast.models.noise import choose_noise
@@ -68,13 +70,17 @@ def generator(batch, arithmetic, uint8=False, paired=False, **config):
     run = Run(steps, torgb.declared("weight"), torgb.declared("bias"), uint8)
     plan = PairedRun(run, (0, 512, 0, 512)) if paired else run
     plan.compute(inputs._replace(ws_difference=inputs.ws), arithmetic, None)
+    for for_weights in () if paired or uint8 else (False, True):
+        backward(run, inputs, arithmetic, for_weights)
 
 
 def discriminator(batch, arithmetic, **config):
     D = Discriminator(DiscriminatorConfig(**config))
     layers = [D.blocks[0].fromrgb, *(layer for block in D.blocks[:-1] for layer in (block.conv0, block.conv1))]
     images = torch.empty(batch, D.img_channels, D.img_resolution, D.img_resolution)
-    D.b4(Descent(tuple(layer.stage() for layer in layers)).compute(Maps(images), arithmetic, None)[0][0])
+    plan = Descent(tuple(layer.stage() for layer in layers))
+    D.b4(plan.compute(Maps(images), arithmetic, None)[0][0])
+    backward(plan, Maps(images), arithmetic, True)
 
 
 def layer(batch, inputs, outputs, size, dtype=torch.float16, split=False, normed=False, paired=False, **options):
@@ -106,6 +112,20 @@ def lpips(batch, size, arithmetic):
     plan.compute(ImagePairs(*torch.empty(2, batch, 3, size, size)), arithmetic, None)
 
 
+def gradients(channels, size, dtype=torch.float16, **options):
+    raw, options = torch.empty(2, channels, size, size, dtype=dtype), ops.LayerOptions(**options)
+    y, onward = ops.Deferred(raw, norm=torch.empty(2, 2, channels)), ops.Scaled(raw, torch.empty(2))
+    terms = torch.empty(2, 2 * channels), torch.empty(2, 1, size, size), torch.empty(channels)
+    ops.layer_gradient(y, onward, *terms, options, dtype=torch.float16, for_weights=True)
+
+
+def backward(plan, inputs, arithmetic, for_weights):
+    links, x = plan.chain(inputs, arithmetic)
+    activations = list(itertools.accumulate(links, lambda x, link: link.keeping_norm().apply(x), initial=x))
+    wanted = [[t is not None and (for_weights or t is link.style) for t in link.tensors()] for link in links]
+    walk_back(Tape(links, activations, arithmetic.dtype), activations[-1].activation(), wanted, True)
+
+
 def one_of_each():
     layer(32, 512, 512, 64)
     layer(32, 128, 64, 128, upsample=True)
@@ -125,6 +145,8 @@ def one_of_each():
     features(64, 256)
     features(512, 17, torch.float32, pool=False, far=False)
     layer(8, 75, 50, 64)
+    gradients(16, 1024, upsample=True, bias_before_blur=True)
+    gradients(512, 8, torch.float32, pixel_norm=True, instance_norm=False)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])
     ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
 

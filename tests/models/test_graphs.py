@@ -1,32 +1,13 @@
 """Graph replay. Without a GPU a stand-in recorder, which like a graph refills fixed outputs, tests the cache."""
 
-import contextlib
 import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
 
 from stylegan_fast.models.graphs import IDLE_CALLS, MAX_GRAPHS, GraphCache
-from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
-
-
-class HostRecorder:
-    def __init__(self, device):
-        self.turn = contextlib.nullcontext
-
-    @staticmethod
-    def supports(device):
-        return True
-
-    def record(self, function):
-        def replay():
-            for kept, new in zip(tree_leaves(outputs), tree_leaves(function()), strict=True):
-                kept.copy_(new)
-
-        outputs = function()
-        return replay, outputs
+from tests.support import KERNEL_DEVICE, HostRecorder, relative_error, tiny_generator
 
 
 @pytest.fixture

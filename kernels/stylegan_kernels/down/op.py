@@ -19,6 +19,7 @@ def downsample_layer(
     blur: bool = True,
     slope: float = 0.2,
     dtype: torch.dtype | None = None,
+    guard: bool = True,
     backend: str | None = None,
 ) -> Deferred:
     """[Blur,] 3x3 convolution, 2x2 mean, bias, leaky ReLU.
@@ -30,12 +31,13 @@ def downsample_layer(
         blur: start with the zero-padded [1, 2, 1] filter.
         slope: of the leaky ReLU.
         dtype: as for `synthesis_layer`.
+        guard: estimate the float16 risk.
         backend: "triton" or "reference" to insist on one.
 
     Returns:
         The activation [N, K, H // 2, W // 2], with its float16 risk. Derivatives of any order go through the reference.
     """
-    x, options = as_deferred(x), LayerOptions(blur=blur, slope=slope, instance_norm=False)
+    x, options = as_deferred(x), LayerOptions(blur=blur, slope=slope, instance_norm=False, guard=guard)
     bias = None if bias is None else as_weight(bias)
     call = LayerCall(x, as_weight(weight), bias, None, None, None, options, dtype or x.raw.dtype, False)
     check_call(call)

@@ -15,7 +15,7 @@ from stylegan_kernels.strict import conv2d
 
 
 def run(call: LayerCall) -> Deferred:
-    x = call.x.raw if call.x.affine is None and not call.x.pixel_norm else call.x.activation()
+    x = call.x.raw if call.x.is_bare else call.x.activation()
     batch, channels, height, width = x.shape
     band_rows = max(layer.MIN_BAND_ROWS, layer.BAND_VALUES // max(1, 2 * batch * channels * width))  # of the result
     if not layer.runs_plainly_on_cpu(call) or height <= 4 * band_rows:
@@ -30,13 +30,18 @@ def run(call: LayerCall) -> Deferred:
     return activate(y, call)
 
 
+def filtered(x: Tensor, blur: bool) -> Tensor:
+    """[N, C, H + 1, W + 1]: what the stride-2 convolution reads."""
+    x = x.contiguous(memory_format=torch.channels_last)
+    if blur:
+        x = layer.filter_channels(x, (0.25, 0.5, 0.25), padding=1)
+    return layer.filter_channels(x, (0.5, 0.5), padding=1)
+
+
 def _convolve(x: Tensor, call: LayerCall) -> Tensor:
     assert call.weight is not None
     wide = wide_dtype(call.dtype)
-    x = x.to(wide).contiguous(memory_format=torch.channels_last)
-    if call.options.blur:
-        x = layer.filter_channels(x, (0.25, 0.5, 0.25), padding=1)
-    x = layer.filter_channels(x, (0.5, 0.5), padding=1)
+    x = filtered(x.to(wide), call.options.blur)
     if call.dtype == wide:  # scaling the result spares a copy of the weights
         return conv2d(x, call.weight.unscaled().to(wide), stride=2).mul_(call.weight.gain)
     x, kernel = (operand.to(call.dtype).to(wide) for operand in (x, call.weight.effective(wide)))

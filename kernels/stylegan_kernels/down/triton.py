@@ -3,6 +3,7 @@
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty
@@ -16,15 +17,18 @@ _STRIP_VALUES = 1024  # in one row of a program's strip
 
 def run(call: LayerCall) -> Deferred:
     batch, outputs, height, width = call.output_shape
-    bare = call.x.affine is None and not call.x.pixel_norm
-    (x,) = real_activation(call.x, call.x.raw.dtype if bare else torch.float32)
-    channels = x.shape[3]
-    filtered = empty(x, batch, height + 1, width + 1, channels, dtype=call.dtype)
-    strip_rows = strip_height(height)
+    y = empty(call.x.raw, batch, height // 2, width // 2, outputs, dtype=call.dtype)
+    return convolve([filtered(call.x, call.options.blur, call.dtype)], None, [y], call, strided=True)
+
+
+def filtered(x: Deferred, blur: bool, dtype: torch.dtype) -> Tensor:
+    """[N, H + 1, W + 1, C]: what the stride-2 convolution reads."""
+    (real,) = real_activation(x, x.raw.dtype if x.is_bare else torch.float32)
+    batch, height, width, channels = real.shape
+    result, strip_rows = empty(real, batch, height + 1, width + 1, channels, dtype=dtype), strip_height(height)
     programs = triton.cdiv((width + 1) * channels, _STRIP_VALUES) * triton.cdiv(height + 1, strip_rows)
-    filter_kernel[programs, batch](x, filtered, height, width, strip_rows, channels, call.options.blur, _STRIP_VALUES)
-    y = empty(x, batch, height // 2, width // 2, outputs, dtype=call.dtype)
-    return convolve([filtered], None, [y], call, strided=True)
+    filter_kernel[programs, batch](real, result, height, width, strip_rows, channels, blur, _STRIP_VALUES)
+    return result
 
 
 @triton.jit

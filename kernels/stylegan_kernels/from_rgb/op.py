@@ -18,6 +18,7 @@ def from_rgb(
     *,
     slope: float = 0.2,
     dtype: torch.dtype | None = None,
+    guard: bool = True,
     backend: str | None = None,
 ) -> Deferred:
     """1x1 convolution, bias and leaky ReLU, computed in at least float32.
@@ -28,12 +29,16 @@ def from_rgb(
         bias: K values.
         slope: of the leaky ReLU; 1 leaves the result linear.
         dtype: float16, float32 or float64: how the result is stored. Defaults to the type of `images`.
+        guard: estimate the float16 risk.
         backend: "triton" or "reference" to insist on one.
 
     Returns:
         The activation [N, K, H, W], with its float16 risk. Derivatives of any order go through the reference.
     """
-    options, bias = LayerOptions(slope=slope, instance_norm=False), None if bias is None else as_weight(bias)
+    options, bias = (
+        LayerOptions(slope=slope, instance_norm=False, guard=guard),
+        None if bias is None else as_weight(bias),
+    )
     call = LayerCall(Deferred(images), as_weight(weight), bias, None, None, None, options, dtype or images.dtype, False)
     check_call(call, kernel_size=1)
     return _OP(call, backend=backend)

@@ -14,4 +14,4 @@ def activate(y: Tensor, call: LayerCall) -> Deferred:
         return reference.run(call._replace(x=Deferred(y, risks=call.x.risks), weight=None))
     if call.bias is not None:
         y.add_(call.bias.effective(y.dtype).reshape(-1, 1, 1))
-    return Deferred(F.leaky_relu_(y, call.options.slope), risks=call.x.risks)
+    return Deferred(F.leaky_relu_(y, call.options.slope).to(call.dtype), risks=call.x.risks)

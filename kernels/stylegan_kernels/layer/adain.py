@@ -32,19 +32,20 @@ def defer_adain(ys: Sequence[Tensor], moments: Tensor | None, call: LayerCall) -
     block_tiles, block_channels = (16, 64) if tiles <= 64 else (512, 4)
     blocks = triton.cdiv(channels, block_channels)
     risks = empty(ys[0], batch, blocks) if call.guarded else call.x.risks
+    norm = empty(ys[0], batch, 2, channels) if options.keeps_norm else None
     if call.has_affine or call.guarded:
         earlier = None if call.x.risks is None else call.x.risks.float().contiguous()
         adain_kernel[blocks, batch](
-            moments, *_rows(call.style), *_rows(call.style_slope), steps_of(call.x), float(options.style_base),
-            *(with_slope(affines) if affines else (None, None)),
+            moments, *style_rows(call.style), *style_rows(call.style_slope), steps_of(call.x),
+            float(options.style_base), *(with_slope(affines) if affines else (None, None)), norm,
             earlier, 0 if earlier is None else earlier.shape[1], options.risk_growth, risks if call.guarded else None,
             tiles, height * width, channels, float(options.epsilon),
             options.instance_norm, call.split, block_tiles, block_channels,
         )  # fmt: skip
-    return call.result([y.permute(0, 3, 1, 2) for y in ys], affines, risks)
+    return call.result([y.permute(0, 3, 1, 2) for y in ys], affines, risks, norm)
 
 
-def _rows(style: Tensor | None) -> tuple[Tensor | None, int]:
+def style_rows(style: Tensor | None) -> tuple[Tensor | None, int]:
     """Styles are usually columns of a wider matrix, which are read in place."""
     if style is None:
         return None, 0
@@ -154,7 +155,7 @@ def _sum_row(row: tl.tensor, count: tl.tensor, base: tl.tensor, SQUARE: tl.const
 
 
 @triton.jit
-def _load_style(
+def load_style(
     style: tl.tensor, start: tl.tensor, channel: tl.tensor, channels: tl.tensor, base: tl.tensor, ABSENT: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """Gains and offsets. With no `style`, the gain is `ABSENT`."""
@@ -176,6 +177,7 @@ def adain_kernel(
     style_base: tl.tensor,
     affine: tl.tensor,
     affine_slope: tl.tensor,
+    kept_norm: tl.tensor,
     earlier_risks: tl.tensor,
     earlier_parts: tl.tensor,
     risk_growth: tl.tensor,
@@ -196,16 +198,19 @@ def adain_kernel(
     if moments is not None:
         moments += sample * (1 if steps is None else 2) * set_size + channel
         mean, variance = _merge_tiles(moments, None, None, real, tiles, pixels, channels, BLOCK_TILES)
-    gain, offset = _load_style(style, sample * style_stride, channel, channels, style_base, 1.0)
+    gain, offset = load_style(style, sample * style_stride, channel, channels, style_base, 1.0)
     scale, shift = gain, offset
     if INSTANCE_NORM:
         scale = gain / tl.sqrt_rn(variance + epsilon)
         shift = offset - mean * scale
+    if kept_norm is not None:
+        tl.store(kept_norm + at, mean, real)
+        tl.store(kept_norm + at + channels, 1.0 / tl.sqrt_rn(variance + epsilon), real)
     if affine is not None:
         tl.store(affine + at, scale, real)
         tl.store(affine + at + channels, shift, real)
     if affine_slope is not None:
-        scale_slope, shift_slope = _load_style(style_slope, sample * style_slope_stride, channel, channels, 0.0, 0.0)
+        scale_slope, shift_slope = load_style(style_slope, sample * style_slope_stride, channel, channels, 0.0, 0.0)
         if INSTANCE_NORM:
             step = tl.load(steps + sample)
             slopes = moments + set_size

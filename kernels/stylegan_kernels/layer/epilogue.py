@@ -98,7 +98,7 @@ def _filtered_row(
 
 
 @triton.jit
-def _blur_cover(place: tl.tensor, size: tl.tensor) -> tl.tensor:
+def blur_cover(place: tl.tensor, size: tl.tensor) -> tl.tensor:
     """The share of the blur's taps that fall inside the image."""
     return tl.where((place == 0) | (place == size - 1), 0.75, 1.0)
 
@@ -199,7 +199,7 @@ def finish_kernel(
     strengths = load_vector(strength, strength_gain, channel, channels)
     biases = load_vector(bias, bias_gain, channel, channels)
     if BIAS_BEFORE_BLUR:
-        biases *= _blur_cover(column, width)[:, None]
+        biases *= blur_cover(column, width)[:, None]
 
     mean = tl.zeros(mask.shape, tl.float32)
     squares, mean_slope, square_slopes = mean, mean, mean
@@ -212,7 +212,7 @@ def finish_kernel(
         x, state = _next_row(
             products + source, state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
         )
-        x += biases * _blur_cover(row, height) if BIAS_BEFORE_BLUR else biases
+        x += biases * blur_cover(row, height) if BIAS_BEFORE_BLUR else biases
         if noise is not None:
             x += tl.load(noise + sample * noise_stride + pixel, inside, 0.0)[:, None] * strengths
         if steps is not None:

@@ -119,13 +119,15 @@ def flatten(y: Deferred) -> list[Tensor]:
         y.risk()[:, None],
         *[p.raw.permute(0, 2, 3, 1) for p in points],
         *[p.affine for p in points if p.affine is not None],
+        *([] if y.norm is None else [y.norm]),
     ]
 
 
 def unflatten(tensors: list[Tensor], call: LayerCall) -> Deferred:
-    points = call.points
+    points, keeps_norm = call.points, call.options.keeps_norm
     raws = [raw.permute(0, 3, 1, 2) for raw in tensors[1 : 1 + points]]
-    return call.result(raws, tensors[1 + points :], tensors[0])
+    affines = tensors[1 + points : len(tensors) - keeps_norm]
+    return call.result(raws, affines, tensors[0], tensors[-1] if keeps_norm else None)
 
 
 register_tuples(LayerCall, LayerOptions)

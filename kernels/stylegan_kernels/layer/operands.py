@@ -26,7 +26,7 @@ def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> 
     """[N, H, W, C] with nothing left deferred, and the same of the slope if there is one. They may be the raw maps."""
     (raw, affine), secant = kernel_inputs(x), secant_inputs(x)
     raws = [raw] if secant[0] is None else [raw, secant[0]]
-    if affine is None and not x.pixel_norm and raw.dtype == dtype and not split:
+    if x.is_bare and raw.dtype == dtype and not split:
         return raws
     batch, height, width, channels = raw.shape
     reals = [empty(raw, batch, height, width, channels * (3 if split else 1), dtype=dtype) for _ in raws]

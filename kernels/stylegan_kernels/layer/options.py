@@ -22,6 +22,7 @@ class LayerOptions(NamedTuple):
     epsilon: float = 1e-8  # of the instance norm
     style_base: float = 1.0  # added to the style's scale
     guard: bool = True  # estimate the float16 risk; weights that are known to be safe can spare its statistics
+    keep_norm: bool = False  # give the result the instance norm's statistics, which `layer_gradient` needs
 
     @property
     def blurs(self) -> bool:
@@ -31,6 +32,10 @@ class LayerOptions(NamedTuple):
     def defers_pixel_norm(self) -> bool:
         """An instance norm needs the pixel norm's result at once."""
         return self.pixel_norm and not self.instance_norm
+
+    @property
+    def keeps_norm(self) -> bool:
+        return self.keep_norm and self.instance_norm
 
     @property
     def risk_growth(self) -> float:
@@ -74,7 +79,9 @@ class LayerCall(NamedTuple):
         factor = 2 if self.options.upsample else 1
         return batch, channels if self.weight is None else self.weight.view.shape[0], height * factor, width * factor
 
-    def result(self, raws: Sequence[Tensor], affines: Sequence[Tensor], risks: Tensor | None) -> Deferred:
+    def result(
+        self, raws: Sequence[Tensor], affines: Sequence[Tensor], risks: Tensor | None, norm: Tensor | None
+    ) -> Deferred:
         """Each sequence holds the value and, if there is a secant, the slope. `affines` may be empty."""
         secant = None if self.x.secant is None else Secant(self.x.secant.step, raws[1], affines[1] if affines else None)
-        return Deferred(raws[0], affines[0] if affines else None, self.options.defers_pixel_norm, risks, secant)
+        return Deferred(raws[0], affines[0] if affines else None, self.options.defers_pixel_norm, risks, secant, norm)

@@ -62,7 +62,7 @@ def _band(call: LayerCall, top: int, bottom: int) -> list[Tensor]:
     first = max(top // factor - 1, 0)
     maps = _convolve(call.x.window(slice(first, bottom // factor + 1)), call)
     if call.bias is not None and options.blurs and options.bias_before_blur:
-        maps[0].addcmul_(_blur(torch.ones_like(maps[0][:1, :1])), _per_channel(call.bias, wide))
+        maps[0].addcmul_(blur_cover(maps[0]), _per_channel(call.bias, wide))
     elif call.bias is not None:
         maps[0].add_(_per_channel(call.bias, wide))
     if maps[0].shape[2] > bottom - top:
@@ -107,6 +107,11 @@ def _convolve(x: Deferred, call: LayerCall) -> list[Tensor]:
     # nine products for each input pixel instead of thirty-six.
     maps = [filter_channels(conv2d(y, kernel.transpose(0, 1), stride=2, transposed=True), (1, 1), 0) for y in maps]
     return [_blur(y) for y in maps] if call.options.blur else maps
+
+
+def blur_cover(like: Tensor) -> Tensor:
+    """[1, 1, H, W]: the share of the blur's taps that fall inside the map."""
+    return _blur(like.new_ones(1, 1, *like.shape[2:]))
 
 
 def _blur(x: Tensor) -> Tensor:

@@ -25,17 +25,18 @@ def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall
     else:
         gain, offset = call.style.to(wide).chunk(2, 1)
         gain = gain + options.style_base
-    scale, shift, risks = gain, offset, call.x.risks
+    scale, shift, risks, norm = gain, offset, call.x.risks, None
     if moments is not None:
         variance, mean = moments[0][0], moments[1][0]
         if options.instance_norm:
-            scale = gain * torch.rsqrt(variance + options.epsilon)
+            inverse = torch.rsqrt(variance + options.epsilon)
+            scale, norm = gain * inverse, torch.stack([mean, inverse], 1) if options.keep_norm else None
             shift = offset - mean * scale
         if call.guarded:
             own = _risk(variance, mean, gain, offset, scale, call).detach()
             risks = (own + options.risk_growth * call.x.risk())[:, None]
     affines = [(scale, shift)] if call.x.secant is None else [(scale, shift), _affine_slope(gain, moments, call)]
-    return call.result(raws, [torch.stack(affine, 1) for affine in affines] if call.has_affine else [], risks)
+    return call.result(raws, [torch.stack(affine, 1) for affine in affines] if call.has_affine else [], risks, norm)
 
 
 def _risk(variance: Tensor, mean: Tensor, gain: Tensor, offset: Tensor, scale: Tensor, call: LayerCall) -> Tensor:
@@ -64,9 +65,9 @@ def measure(raws: Sequence[Tensor], call: LayerCall) -> Moments:
     variance, mean = _moments(x)
     if call.x.secant is None:
         return variance[None], mean[None]
-    slope_mean = _map_mean(raws[1].to(x.dtype))
+    slope_mean = map_mean(raws[1].to(x.dtype))
     slope, half_step = raws[1] - slope_mean[..., None, None], call.x.secant.step.to(x.dtype)[:, None, None, None] / 2
-    variance_slope = 2 * _map_mean((x - mean[..., None, None]).addcmul_(slope, half_step) * slope)
+    variance_slope = 2 * map_mean((x - mean[..., None, None]).addcmul_(slope, half_step) * slope)
     return torch.stack([variance, variance_slope]), torch.stack([mean, slope_mean])
 
 
@@ -81,7 +82,7 @@ def merge(variances: Tensor, means: Tensor, shares: Tensor, call: LayerCall) -> 
     return ((variances + spreads) * shares).sum(0), mean
 
 
-def _map_mean(y: Tensor) -> Tensor:
+def map_mean(y: Tensor) -> Tensor:
     return y.mean(2).mean(2)  # on a CPU, several times faster than both axes at once
 
 

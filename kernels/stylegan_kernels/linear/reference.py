@@ -11,8 +11,8 @@ from stylegan_kernels.weights import Weight
 def run(x: Tensor, weights: list[Weight], biases: list[Weight] | None, slope: float) -> list[Tensor]:
     x = x.to(wide_dtype(x.dtype))
     results = []
-    for group, weight in enumerate(weights):
-        y = matmul(x[:, group], weight.unscaled().to(x.dtype).T) * weight.gain
+    for group, (rows, weight) in enumerate(zip(x.unbind(1), weights, strict=True)):
+        y = matmul(rows, weight.unscaled().to(x.dtype).T) * weight.gain
         if biases is not None:
             y = y + biases[group].effective(x.dtype).flatten()
         results.append(y if slope == 1 else F.leaky_relu(y, slope))
