@@ -3,6 +3,7 @@
 import collections
 import io
 import math
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,7 +15,13 @@ from stylegan_fast.sweeping.table import Row, Sweep, printable
 MAX_LEVELS = 4  # models without a number that are drawn across a run's curves, such as its final one or a baseline
 MAX_LABELS = 40
 LOG_RATIO = 30  # values that span more than this get a logarithmic axis
-_BEST = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "color": "#1a1a1a", "linestyle": "none"}
+_BEST: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 11,
+    "markerfacecolor": "none",
+    "color": "#1a1a1a",
+    "linestyle": "none",
+}
 
 
 def draw_curves(sweep: Sweep) -> Image.Image:
@@ -24,11 +31,14 @@ def draw_curves(sweep: Sweep) -> Image.Image:
     columns = min(2, len(sweep.metrics))
     lines = math.ceil(len(sweep.metrics) / columns)
     height = 2.9 if runs else 1.2 + 0.22 * min(len(rows), MAX_LABELS)
-    figure = Figure((7.5 if columns == 1 else 10, 0.5 + height * lines), dpi=130, layout="constrained")
+    named = [*((run, "-") for run in runs), *((row.name, "--") for row in levels)][:MAX_LABELS]
+    height = height * lines + 0.3 + 0.22 * math.ceil((len(named) + 1) / (columns + 1))
+    figure = Figure((7.5 if columns == 1 else 10, height), dpi=130, layout="constrained")
     for at, metric in enumerate(sweep.metrics):
         panel = figure.add_subplot(lines, columns, at + 1)
         panel.set_title(metric, loc="left", parse_math=False)
         panel.spines[["top", "right"]].set_visible(False)
+        panel.set_axisbelow(True)
         panel.grid(color="#ececec")
         if (best := sweep.best(metric)) is None:
             panel.set(xticks=[], yticks=[])
@@ -42,10 +52,12 @@ def draw_curves(sweep: Sweep) -> Image.Image:
         else:
             panel.set(xscale=scale)
             _draw_models(panel, metric, rows, best, labelled=at % columns == 0)
-    named = [*((run, "-") for run in runs), *((row.name, "--") for row in levels)][:MAX_LABELS]
-    handles = [Line2D([], [], color=f"C{at}", linestyle=style) for at, (_, style) in enumerate(named)]
+    handles = [
+        Line2D([], [], **_look(at), linestyle=style, markersize=4 * (style == "-"))
+        for at, (_, style) in enumerate(named)
+    ]
     labels = [*(_label(name) for name, _ in named), "best"]
-    legend = figure.legend([*handles, Line2D([], [], **_BEST)], labels, loc="outside lower center", ncols=2 * columns)  # type: ignore[arg-type]
+    legend = figure.legend([*handles, Line2D([], [], **_BEST)], labels, loc="outside lower center", ncols=columns + 1)
     legend.set_frame_on(False)
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -70,23 +82,28 @@ def arrange(rows: list[Row]) -> tuple[str, dict[str, list[Row]], list[Row]]:
 def _draw_runs(panel: Axes, metric: str, runs: dict[str, list[Row]], levels: list[Row], best: Row) -> None:
     for at, rows in enumerate(runs.values()):
         x, (y, error) = [row.checkpoint.progress or 0 for row in rows], _values(metric, rows)
-        panel.plot(x, y, color=f"C{at}", marker="o", markersize=4 if len(x) < 50 else 2)
+        panel.plot(x, y, **_look(at), markersize=4 if len(x) < 50 else 2)
         band = [[value + side * width for value, width in zip(y, error, strict=True)] for side in (-1, 1)]
         panel.fill_between(x, band[0], band[1], color=f"C{at}", alpha=0.15, linewidth=0)
     for at, row in enumerate(levels, len(runs)):
         if metric in row.results:
             panel.axhline(row.results[metric].value, color=f"C{at}", linestyle="--", linewidth=1.2)
     if all(row is not best for row in levels):
-        panel.plot(best.checkpoint.progress or 0, best.results[metric].value, **_BEST)  # type: ignore[arg-type]
+        panel.plot(best.checkpoint.progress or 0, best.results[metric].value, **_BEST)
 
 
 def _draw_models(panel: Axes, metric: str, rows: list[Row], best: Row, labelled: bool) -> None:
     values, errors = _values(metric, rows)
     panel.errorbar(values, range(len(rows)), xerr=errors, fmt="o", markersize=5)
-    panel.plot(best.results[metric].value, [row.name for row in rows].index(best.name), **_BEST)  # type: ignore[arg-type]
+    panel.plot(best.results[metric].value, [row.name for row in rows].index(best.name), **_BEST)
     ticks = range(0, len(rows), math.ceil(len(rows) / MAX_LABELS))
     panel.set_yticks(ticks, [_label(rows[at].name) * labelled for at in ticks], parse_math=False)
     panel.set_ylim(len(rows) - 0.4, -0.6)
+
+
+def _look(number: int) -> dict[str, Any]:
+    """Colours repeat after ten."""
+    return {"color": f"C{number}", "marker": "os^D"[number // 10 % 4]}
 
 
 def _values(metric: str, rows: list[Row]) -> tuple[list[float], list[float]]:

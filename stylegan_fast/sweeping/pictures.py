@@ -2,9 +2,11 @@
 
 import io
 
+import numpy as np
 import torch
 from PIL import Image
 
+from stylegan_fast.batching import in_batches
 from stylegan_fast.errors import InputError
 from stylegan_fast.figures.sheet import tile
 from stylegan_fast.latents import seeds_to_z
@@ -19,12 +21,11 @@ def picture_name(weights: str) -> str:
 
 
 @torch.no_grad()
-def sample_strip(G: Generator) -> bytes:
+def sample_strip(G: Generator, batch_size: int | None) -> bytes:
     """A JPEG, or nothing for a generator whose images cannot be shown. A conditional one takes its classes in turn."""
-    c = torch.nn.functional.one_hot(torch.arange(COUNT) % G.c_dim, G.c_dim) if G.c_dim else None
     try:
         check_channels(G.img_channels, "png")
-        images = G(seeds_to_z(range(COUNT), G.z_dim), c, noise_mode="const", uint8=True).cpu().numpy()
+        images = [image for seeds in in_batches(range(COUNT), batch_size or COUNT) for image in _draw(G, seeds)]
     except InputError:
         return b""
     size = min(SIZE, max(SIZE // 2, G.img_resolution))
@@ -33,3 +34,8 @@ def sample_strip(G: Generator) -> bytes:
         strip.paste(tile(image, size, smooth=False), (at * size, 0))
     strip.save(encoded := io.BytesIO(), "JPEG", quality=90, subsampling=0)
     return encoded.getvalue()
+
+
+def _draw(G: Generator, seeds: list[int]) -> np.ndarray:
+    c = torch.nn.functional.one_hot(torch.tensor(seeds) % G.c_dim, G.c_dim) if G.c_dim else None
+    return G(seeds_to_z(seeds, G.z_dim), c, noise_mode="const", uint8=True).cpu().numpy()

@@ -79,15 +79,17 @@ def sweep(
 
     with tempfile.TemporaryDirectory() if outdir is None else contextlib.nullcontext(outdir) as place:
         path = user_path(place)
-        _from_first(ranks, lambda: Folder(path, overwrite) and None)
+        _on_all(ranks, lambda: None if ranks.rank else Folder(path, overwrite))
         if not all(exchange(ranks, (path / RESULTS).exists())):
             raise InputError(f"{path} must be on a file system that all the ranks share")
         folder = _on_all(ranks, lambda: Folder(path))
         worker = Worker(evaluator, hashes, loader, folder, on_result or (lambda name, result: None))
         left = [Entry(*it) for it in _from_first(ranks, lambda: [it for it in entries if not worker.is_finished(it)])]
 
+        places = {entry.name: place for place, entry in enumerate(entries, 1)}
+
         def announce(entry: Entry) -> None:
-            stage[0] = f"checkpoint {entries.index(entry) + 1} of {len(entries)}, "
+            stage[0] = f"checkpoint {places[entry.name]} of {len(entries)}, "
 
         dealt = {"auto": len(left) - len(left) % ranks.size, "checkpoints": len(left), "samples": 0}[spread]
         worker.run(left[ranks.rank : dealt : ranks.size], Ranks(), announce)
@@ -131,10 +133,10 @@ def _publish(found: Sweep, folder: Folder) -> None:
     from stylegan_fast.sweeping.curves import draw_curves
     from stylegan_fast.sweeping.report import render_report
 
-    folder.write(CSV, found.to_csv().encode("utf-8-sig"))  # without the mark, Excel garbles names that are not ASCII
+    folder.write(CSV, found.to_csv().encode("utf-8-sig", "replace"))  # without the mark, Excel garbles accents
     draw_curves(found).save(curves := io.BytesIO(), "PNG")
     folder.write(CURVES, curves.getvalue())
-    folder.write(REPORT, render_report(found, curves.getvalue(), folder).encode())
+    folder.write(REPORT, render_report(found, curves.getvalue(), folder).encode(errors="replace"))
 
 
 def _on_all(ranks: Ranks, work: Callable[[], T]) -> T:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -122,12 +123,14 @@ class Worker:
             if isinstance(outcome, Failure):
                 if not isinstance(outcome.error, OtherRankError):
                     errors[outcome.metric] = explain(outcome.error)
+            elif not math.isfinite(outcome.value):
+                errors[outcome.metric] = f"the result is {outcome.value}"
             elif writes:
                 gpus = ranks.size * (G.device.type != "cpu")
                 self.folder.store.add_result(entry.name, (weights, self.hashes[outcome.metric]), outcome, gpus)
                 self.on_result(entry.name, outcome)
         if writes and self.folder.recall(picture_name(weights)) is None:
-            self.folder.remember(picture_name(weights), sample_strip(G))
+            self.folder.remember(picture_name(weights), sample_strip(G, self.evaluator.bench.batch_size))
         errors = {metric: message for own in exchange(ranks, errors)[::-1] for metric, message in own.items()}
         return Visit(weights, errors, len(missing) - len(errors))
 

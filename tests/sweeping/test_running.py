@@ -178,7 +178,11 @@ def test_memory_is_flat_over_100_checkpoints(tmp_path):
 
     gc.collect()
     before = sum(type(it) is sf.Generator for it in gc.get_objects())
-    assert sf.sweep(tmp_path, Brightness(samples=2), on_result=count).measured == 100
+    gc.disable()  # weights take few objects, so the collector could leave many gigabytes of them waiting
+    try:
+        assert sf.sweep(tmp_path, Brightness(samples=2), on_result=count).measured == 100
+    finally:
+        gc.enable()
     assert held[95][0] <= before + 4  # the resident one, this one, the next, and the skeleton that checks the next
     assert held[95][1] <= held[10][1]
 
