@@ -3,12 +3,14 @@
 import contextlib
 import json
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import filelock
 import torch
 
+from stylegan_fast import data
 from stylegan_fast.metrics import Evaluator, Failure, Result
 from stylegan_fast.metrics.agreement import OtherRankError
 from stylegan_fast.ranks import Ranks
@@ -121,6 +123,8 @@ class Worker:
             self.folder.remember(loaded.stamp, weights.encode())
         for outcome in self.evaluator.measure(G, missing, ranks):
             if isinstance(outcome, Failure):
+                if _from_real_images(outcome.error):
+                    raise outcome.error
                 if not isinstance(outcome.error, OtherRankError):
                     errors[outcome.metric] = explain(outcome.error)
             elif not math.isfinite(outcome.value):
@@ -133,6 +137,12 @@ class Worker:
             self.folder.remember(picture_name(weights), sample_strip(G, self.evaluator.bench.batch_size))
         errors = {metric: message for own in exchange(ranks, errors)[::-1] for metric, message in own.items()}
         return Visit(weights, errors, len(missing) - len(errors))
+
+
+def _from_real_images(error: Exception) -> bool:
+    """No checkpoint is to blame for an image that cannot be read, and each would read the set again to meet it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__package__") == data.__name__ for frame, _ in frames)
 
 
 def _take(lock: filelock.BaseFileLock, claim: contextlib.ExitStack, seconds: float) -> bool:

@@ -121,11 +121,8 @@ def test_a_long_run_shows_its_ends_and_its_best(tmp_path, monkeypatch):
 def test_segmentation_gets_its_plot_and_its_dropped_classes(tmp_path):
     random, names = np.random.default_rng(0), ["wall", "<i>person"]
     real, generated = (SegmentationTally(100 * random.dirichlet(shares, 200), names) for shares in ([5, 5], [9, 1]))
-    details = compare_tallies(real, generated).to_dict()
+    details = (comparison := compare_tallies(real, generated)).to_dict()
     Image.new("RGB", (1, 1)).save(curves := io.BytesIO(), "PNG")
     page = Page(report.render_report(sweep_of(row("a", **details)), curves.getvalue(), Folder(tmp_path)))
     assert page.images()[1].height > 400
-    assert (
-        f"<i>person {details['classes'][details['dropped'][0] != details['classes'][0]['number']]['change']:.0%}"
-        in page.text
-    )
+    assert f"<i>person {comparison.dropped[0].change:.0%}" in page.text

@@ -5,10 +5,13 @@ import threading
 
 import pytest
 import torch
+from PIL import Image
 
 import stylegan_fast as sf
+from stylegan_fast.metrics.segmentation import Segmenter
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.synthesis import SynthesisNetwork
+from stylegan_fast.ranks import Ranks
 from stylegan_fast.sweeping import loading
 from tests.metrics.support import narrow_lpips
 from tests.models.test_graphs import HostRecorder
@@ -116,6 +119,22 @@ def test_bad_checkpoints_are_recorded_once_and_tried_again(run, out):
 def test_one_metrics_failure_leaves_the_others(run):
     (row,) = sf.sweep(snapshot(run, 0), [Brightness("picky", least_size=32), *METRICS]).failed
     assert (list(row.results), row.error) == (["brightness", "more"], "picky: the images are too small")
+
+
+def test_a_result_that_is_not_finite_is_a_failure(run, monkeypatch):
+    monkeypatch.setattr(Ranks, "add_up", lambda _, values: values * torch.nan if values.is_floating_point() else values)
+    assert sf.sweep(snapshot(run, 0), METRICS).failed[0].error == "the result is nan"
+
+
+def test_a_corrupt_real_image_is_one_error_and_no_checkpoints_fault(run, out, tmp_path):
+    (real := tmp_path / "real").mkdir()
+    for name in "abc":
+        Image.new("RGB", (16, 16)).save(real / f"{name}.png")
+    (real / "c.png").write_bytes(b"junk")
+    segmenter = Segmenter(lambda images: (images[:, 0] > 0).long(), 2, size=16)
+    with pytest.raises(sf.InputError, match=r"c\.png"):
+        sf.sweep(run, "fsd", outdir=out, data=real, samples=4, segmenter=segmenter)
+    assert records(out) == []
 
 
 def test_a_file_with_no_generator_is_skipped_in_a_folder_but_fails_by_name(run, tmp_path):
