@@ -113,10 +113,11 @@ class Classifiers:
                     module.training = False  # or batch norm and dropout would make a label depend on the batch
                 return function(images.clone())  # others read the same images
 
-        # A function is known by its text and its weights; lacking those, by what it makes of fixed images.
+        # A function is known by its text, its constants and its weights; lacking weights, by what it makes of fixed images.
         digest, named = hashlib.sha256(), function if hasattr(function, "__qualname__") else type(function)
         with contextlib.suppress(OSError, TypeError):  # typed at a prompt, or built in
             digest.update(inspect.getsource(named).encode())
+        digest.update(repr(_constants(function)).encode())
         tensors = list(function.state_dict().values()) if isinstance(function, nn.Module) else []
         for tensor in tensors or [self._probe(name, logits)]:
             digest.update(tensor.detach().to("cpu", torch.float64).contiguous().numpy().data)
@@ -179,6 +180,18 @@ def _named_in_text(text: str) -> Iterator[tuple[str, Any]]:
             f"classifier {text!r} is no file or folder, and not a name: {', '.join(GROUPS)}, or one of their "
             f"attributes ({', '.join([*PIXEL_ATTRIBUTES, *OFFICIAL][:6])}, ...)"
         )
+
+
+def _constants(function: Any) -> list[Any]:
+    """Plain values that a function was given or refers to, such as a threshold that fixed images may not reveal."""
+    values = [*getattr(function, "__dict__", {}).items()]
+    if isinstance(function, functools.partial):
+        values += [*enumerate(function.args), *function.keywords.items(), *_constants(function.func)]
+    elif inspect.isfunction(function):
+        seen = inspect.getclosurevars(function)
+        values += [*seen.nonlocals.items(), *seen.globals.items(), *enumerate(function.__defaults__ or ())]
+    plain = ((str(name), value) for name, value in values if isinstance(value, int | float | str))
+    return sorted(((name, value) for name, value in plain if name != "training"), key=repr)
 
 
 def _attribute_of(file: str) -> str:
