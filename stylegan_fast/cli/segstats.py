@@ -50,10 +50,13 @@ def segstats(
         raise InputError(f"name 1 to {MAX_MODELS} different things to compare, with --generated or --network")
     if masks and networks:
         raise InputError("--masks does not go with --network, which makes pictures; drop it, and name a segmenter")
-    reading = {"classes": classes, "masks": masks, "unlabelled": unlabelled, "samples": samples, "seed": seed}
     tallier = Tallier(
         segmenter,
-        **reading,
+        classes=classes,
+        masks=masks,
+        unlabelled=unlabelled,
+        samples=samples,
+        seed=seed,
         size=size,
         labels="data" if label is None else label,
         device=device,

@@ -102,7 +102,7 @@ def find_missing(
         only: names or numbers of classes to look at, instead of the `top` dropped ones.
         examples: how many images to invert for each class.
         options: those of `Tallier`, such as `samples`, and of `Inverter`: `steps`, `encoder`, `cut`, `lpips`,
-            `perceptual_weight`, and `method`, which is "layerwise" because the freer ones paint in what is missing.
+            `perceptual_weight`, and `method`, which is "layerwise" because the freer ones can paint in what is missing.
     """
     require_generator(G)
     only = [only] if isinstance(only, str | int) else only
@@ -112,8 +112,9 @@ def find_missing(
             f"{examples} images for each of {count} classes were asked for; a report takes 1 to {MAX_CLASSES} classes, "
             f"and 1 to {MAX_EXAMPLES} images in all"
         )
-    inverting = {"method": "layerwise"} | {name: options.pop(name) for name in _INVERTING if name in options}
-    tallier = Tallier(segmenter, **{"device": G.device} | options)
+    options = {"method": "layerwise", "device": G.device, **options}
+    inverting = {name: options.pop(name) for name in _INVERTING if name in options}
+    tallier = Tallier(segmenter, **options)
     images, generated = tallier.open(real), tallier.open(G if generated is None else generated)
     if not isinstance(images, ImageSet) or tallier.masks:
         raise InputError("the real images themselves are needed, since some will be inverted")
@@ -126,7 +127,8 @@ def find_missing(
     if absent := [tally.names[number] for number in wanted if not tally.areas[:, number].any()]:
         raise InputError(f"none of the {len(tally)} real images has class {absent[0]!r}")
     rows = _richest(tally.areas, wanted or [change.number for change in comparison.dropped[:top]], examples)
-    indices, found = tallier.real_indices(images), []
+    indices = tallier.real_indices(images)
+    found: list[Example] = []
     with tallier.progress("inverting") as progress:
         for batch in inversions(inverter, images, [indices[row] for row in rows], progress) if rows else ():
             for name, *pair, error in zip(batch.names, batch.targets, batch.images, batch.pixel_errors, strict=True):

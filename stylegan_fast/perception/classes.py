@@ -24,7 +24,7 @@ def class_names(classes: Classes) -> tuple[str, ...]:
         classes = int(classes)
     if isinstance(classes, str | os.PathLike):
         classes = _read(user_path(classes))
-    names: Any = classes if hasattr(classes, "__len__") else range(operator.index(classes))  # type: ignore[arg-type]
+    names: Any = classes if hasattr(classes, "__len__") else range(operator.index(classes))
     if not 1 <= len(names) <= MAX_CLASSES:
         count = classes if isinstance(names, range) else len(names)
         raise InputError(f"the number of classes is {count}; expected 1 to {MAX_CLASSES}")

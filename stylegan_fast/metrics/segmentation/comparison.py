@@ -71,7 +71,8 @@ class Comparison:
     @staticmethod
     def from_dict(stored: Mapping[str, Any]) -> "Comparison":
         fields = {field.name: stored[field.name] for field in dataclasses.fields(Comparison)}
-        return Comparison(**fields | {"classes": [ClassChange(**change) for change in stored["classes"]]})
+        fields["classes"] = [ClassChange(**change) for change in stored["classes"]]
+        return Comparison(**fields)
 
 
 def compare_tallies(real: SegmentationTally | Any, generated: SegmentationTally | Any) -> Comparison:

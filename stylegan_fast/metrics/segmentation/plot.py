@@ -51,7 +51,7 @@ def plot_comparisons(models: Mapping[str, Comparison | Mapping[str, Any]], class
         if column == 0:
             top.set_ylabel("mean area, %")
             bottom.set_ylabel("(generated - real) / real")
-    legend = {}
+    legend: dict[str, Any] = {}
     for panel in panels.flat:
         handles, labels = panel.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
