@@ -1,4 +1,4 @@
-"""The encoder's file: safetensors with a versioned description, its generator's signature and, until done, Adam's state."""
+"""The encoder's file: safetensors with a versioned header, its generator's signature and, until done, Adam's state."""
 
 import dataclasses
 import json

@@ -25,9 +25,7 @@ def test_every_format_splits_after_the_8x8_layers(case):
     latent = split.draw_latents(SEEDS)
     r = split.early(latent)
     assert r.shape == (3, G.config.widths[1], 8, 8)
-    assert split.latent_name == (
-        "z" if "progan" in case or "pggan" in case or "wgan" in case or "seeing" in case else "w"
-    )
+    assert split.latent_name == ("w" if G.mapping.num_layers else "z")
     assert relative_error(split.late(r, latent), whole_images(G)) < 1e-4
 
 
