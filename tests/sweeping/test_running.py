@@ -1,3 +1,4 @@
+import copy
 import gc
 import os
 import shutil
@@ -34,7 +35,7 @@ def test_mixed_formats_sizes_and_levels_of_detail_give_what_each_gives_alone(run
     for number, config in enumerate([{"lod": 0.5}, {"lod": 1.0}, {"widths": (8, 8, 4, 4)}, {"c_dim": 3}, {}], 3):
         sf.save_generator(tiny_generator(number, **config), snapshot(run, number))
     others = [GOLDEN / "nvlabs-lod" / "network.pkl", GOLDEN / "ganseeing"]
-    options = {"samples": 4, "seed": 7, "lpips": narrow_lpips().to(KERNEL_DEVICE)}
+    options = {"samples": 4, "seed": 7, "lpips": copy.deepcopy(narrow_lpips()).to(KERNEL_DEVICE)}
     found = sf.sweep([run, *others], [Brightness(), "ppl2_wend"], **options)
     assert (len(found.rows), found.measured, found.failed) == (10, 20, [])
     for row in found.rows:
