@@ -22,7 +22,7 @@ def draw_missing(missing: Missing, size: int | None = None) -> Image.Image:
         raise InputError("no class is dropped, so there is nothing to draw")
     size, losses = tile_size(missing.examples[0].images.shape[1], size, 256), missing.losses[:MAX_CLASSES]
     palette = np.full((len(missing.names), 3), _OTHER, np.uint8)
-    distinct = colormaps["tab20"]([6, 0, 2, 4, 8, 10, 12, 16, 18, 1, 3, 5, 7, 9, 11, 13], bytes=True)[:, :3]
+    distinct = colormaps["tab20"]([6, 0, 2, 8, 4, 10, 12, 16, 18, 1, 3, 5, 7, 9, 11, 13], bytes=True)[:, :3]
     palette[[loss.number for loss in losses]] = distinct[: len(losses)]
 
     columns = [
@@ -53,10 +53,10 @@ def _chart(losses: Sequence[ClassLoss], palette: np.ndarray, width: int) -> Imag
     panel, places = figure.subplots(), range(len(losses))
     colours = palette[[loss.number for loss in losses]] / 255
     panel.barh(places, [100 * loss.lost for loss in losses], color=colours)
-    panel.scatter([-3] * len(losses), places, 90, colours, marker="s")
+    panel.scatter([-6] * len(losses), places, 90, colours, marker="s")
     panel.set_yticks(places, [loss.name[:24] for loss in losses], parse_math=False)
     notes = [f"{loss.lost:.0%} lost; area {loss.real:.1f}% to {loss.reconstructed:.1f}%" for loss in losses]
     panel.secondary_yaxis("right").set_yticks(places, notes)
-    panel.set(xlim=(-6, 100), ylim=(len(losses) - 0.4, -0.6), xlabel="share of its pixels lost, %")
+    panel.set(xlim=(-12, 100), ylim=(len(losses) - 0.4, -0.6), xlabel="share of its pixels lost, %")
     figure.savefig(drawn := io.BytesIO(), format="png")
     return Image.open(drawn).convert("RGB")

@@ -56,8 +56,8 @@ def _read(path: Path) -> list[str]:
         text = path.read_text("utf-8-sig")
         if path.suffix.lower() != ".json":
             names = text.strip().splitlines()
-            if not all(map(str.strip, names)):
-                raise InputError(f"{path} has an empty line among its names, so their numbers are unclear")
+            if not names or not all(map(str.strip, names)):
+                raise InputError(f"{path} should have a name on every line, since a line's place is its class")
             return names
         found = json.loads(text)
         if isinstance(found, dict) and "object" in found:
