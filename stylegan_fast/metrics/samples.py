@@ -97,8 +97,14 @@ class _Generated(Subject):
                         pixels = require_finite(to_uint8(images), images.flatten(1).abs().amax(1))
                 except NonFiniteImageError as error:
                     raise NonFiniteImageError(f"from sample {first + kept.start} on, {error}") from None
-                parts: Any = (pixels, images if floats else None, z[kept], w[kept])
-                yield Samples(first + kept.start, *(p if p is None else p.to(self.bench.device) for p in parts))
+                home = self.bench.device
+                yield Samples(
+                    first + kept.start,
+                    pixels.to(home),
+                    images.to(home) if floats else None,
+                    z[kept].to(home),
+                    w[kept].to(home),
+                )
 
     def _labels(self, labels: str | int, block: Pairs) -> Tensor:
         if isinstance(labels, int):
