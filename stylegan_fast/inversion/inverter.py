@@ -28,7 +28,16 @@ CANDIDATES = 64
 STATISTICS_SEEDS = range(2**31, 2**31 + 4096)  # far from those that anyone looks at
 
 EncoderLike = nn.Module | str | os.PathLike[str] | None
-Watcher = Callable[[int, Callable[[], Tensor]], None]  # takes the steps done, and a way to draw the pictures so far
+
+
+class Search(NamedTuple):
+    """The batch in hand."""
+
+    rows: range  # of the targets
+    draw: Callable[[], Tensor]  # their pictures so far
+
+
+Watcher = Callable[[int, Search], None]  # takes the steps done
 
 
 class Method(NamedTuple):
@@ -106,6 +115,8 @@ class Inverter:
             self.split = SplitGenerator(self.G, cut)
             space = LatentSpace if space is StyleSpace and G.num_ws == 1 else space
             self.space = space(self.split, self._draw(STATISTICS_SEEDS))
+            if not self.space.shapes:
+                raise InputError("with a cut of 1 this network has no layer to perturb; choose a cut from 2 up")
             self.objective = Objective(self._own_lpips(lpips) if perceptual_weight else None, perceptual_weight)
         self.encoder = self._own_encoder(encoder, cut) if self.start == "encoder" else None
         networks = [self.G, self.space, *filter(None, [self.objective.lpips])]
@@ -118,10 +129,10 @@ class Inverter:
             raise InputError(f"the targets are {targets.dtype} {list(targets.shape)}; expected floats [N, *{shape}]")
         fits, done = [], 0
         while done < len(targets):
-            some = targets[done : done + self.batch_size]
+            some = targets[done : done + self.batch_size].to(self.space.mean.dtype)
             try:
                 with _plain_mode():
-                    fits.append(self._fit(some.to(self.space.mean.dtype).to(self.G.device).clamp(-1, 1), watcher))
+                    fits.append(self._fit(some.to(self.G.device).clamp(-1, 1), done, watcher))
                 done += len(some)
             except torch.OutOfMemoryError:
                 if len(some) == 1:
@@ -130,7 +141,7 @@ class Inverter:
                 self.optimiser.step.graphs.clear()
         return Fit(*map(joined, zip(*fits, strict=True)))
 
-    def _fit(self, targets: Tensor, watcher: Watcher | None) -> Fit:
+    def _fit(self, targets: Tensor, first: int, watcher: Watcher | None) -> Fit:
         space, anchors, prepared = self.space, self._anchors(targets), self.objective.prepare(targets)
         variables = [anchors.new_zeros(len(anchors), *shape) for shape in space.shapes]
 
@@ -140,7 +151,7 @@ class Inverter:
         for done, moved in enumerate(self.optimiser.descend(variables, [anchors, *prepared], self.steps), 1):
             variables = moved
             if watcher is not None:
-                watcher(done, lambda: space.images(point()))
+                watcher(done, Search(range(first, first + len(targets)), lambda: space.images(point())))
         found = point()
         images = space.images(found)
         shown = images.clamp(-1, 1)
@@ -177,7 +188,9 @@ class Inverter:
 
     def _own_encoder(self, encoder: EncoderLike, cut: int | None) -> nn.Module:
         if isinstance(encoder, nn.Module):
-            return copy.deepcopy(encoder).to(self.G.device).eval()  # batch norm would tie the images together
+            return (
+                copy.deepcopy(encoder).to(self.G.device, torch.float32).eval()
+            )  # batch norm would tie the images together
         from stylegan_fast.inversion.encoder import find_encoder
 
         return find_encoder(self.G, encoder, cut=cut)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stylegan_fast.data import ImageSet, ImageSource
 from stylegan_fast.errors import NonFiniteImageError
-from stylegan_fast.inversion.inverter import Inverter, Watcher, joined
+from stylegan_fast.inversion.inverter import Inverter, Search, Watcher, joined
 from stylegan_fast.inversion.targets import open_targets, target_batches
 from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.progress import Progress
@@ -69,11 +69,11 @@ def inversions(
     for decoded in target_batches(images, inverter.G, inverter.batch_size, indices):
         names = [images.name(index) for index in indices[finished : finished + len(decoded)]]
 
-        def watch(done: int, draw: Any, before: int = finished, count: int = len(names)) -> None:
+        def watch(done: int, search: Search, before: int = finished) -> None:
             if progress is not None:
-                progress(before * steps + count * done, len(indices) * steps)
+                progress((before + search.rows.start) * steps + len(search.rows) * done, len(indices) * steps)
             if watcher is not None:
-                watcher(done, draw)
+                watcher(done, search)
 
         yield _inversion(inverter, names, decoded, watch)
         finished += len(names)

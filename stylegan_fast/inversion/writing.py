@@ -3,20 +3,19 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
-from torch import Tensor
 
 from stylegan_fast.data import ImageSet, ImageSource
 from stylegan_fast.errors import InputError
 from stylegan_fast.figures.saving import save_video
 from stylegan_fast.files import atomic_path, user_path
 from stylegan_fast.inversion import folders
-from stylegan_fast.inversion.inverter import Inverter
+from stylegan_fast.inversion.inverter import Inverter, Search
 from stylegan_fast.inversion.results import Inversion, inversions
 from stylegan_fast.inversion.targets import open_targets, target_batches
 from stylegan_fast.models.generator import Generator, require_generator
@@ -91,13 +90,15 @@ class _Film:
     """A few of the pictures on the way, for each image of the batch in hand."""
 
     def __init__(self, steps: int) -> None:
-        self.every, self.shots = max(1, -(-steps // VIDEO_FRAMES)), list[np.ndarray]()
+        self.every = max(1, -(-steps // VIDEO_FRAMES))
+        self.shots: dict[int, list[np.ndarray]] = {}
 
-    def __call__(self, done: int, draw: Callable[[], Tensor]) -> None:
+    def __call__(self, done: int, search: Search) -> None:
         if done == 1:
-            self.shots.clear()
+            self.shots |= {row: [] for row in search.rows}
         if (done - 1) % self.every == 0:
-            self.shots.append(to_uint8(draw()).cpu().numpy())
+            for row, shot in zip(search.rows, to_uint8(search.draw()).cpu().numpy(), strict=True):
+                self.shots[row].append(shot)
 
 
 def _save(folder: Path, files: Sequence[str], batch: Inversion, row: int, film: _Film) -> None:
@@ -113,7 +114,7 @@ def _save(folder: Path, files: Sequence[str], batch: Inversion, row: int, film: 
     with atomic_path(folder / files[2]) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
     for name in files[3:]:
-        shots = [*(shot[row] for shot in film.shots), picture]
+        shots = [*film.shots.pop(row, ()), picture]
         save_video((to_pillow(np.hstack([target, shot])) for shot in shots), folder / name, fps=VIDEO_FPS)
 
 

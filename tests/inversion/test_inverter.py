@@ -17,7 +17,7 @@ from stylegan_fast.inversion.optimiser import EPSILON, MOMENTUM, SQUARE_DECAY, O
 from stylegan_fast.inversion.split import SplitGenerator
 from tests.models.test_graphs import HostRecorder
 from tests.perception.support import random_lpips
-from tests.support import relative_error, tiny_generator
+from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
 
 PROGRESSIVE = {"mapping_widths": (), "const_input": False, "styles": False, "noise": False, "blur": False}
 PROGRESSIVE |= {"pixel_norm": True, "instance_norm": False}
@@ -132,7 +132,10 @@ def test_a_batch_that_runs_out_of_memory_is_split():
         return limited
 
     fitter.optimiser.step.function = within(2)
-    assert relative_error(fitter.fit(targets).images, expected.images) < 1e-4
+    rows = []
+    fit = fitter.fit(targets, lambda done, search: rows.extend(search.rows if done == 3 else ()))
+    assert relative_error(fit.images, expected.images) < 1e-4
+    assert rows == list(range(7))
     fitter.optimiser.step.function = within(0)
     with pytest.raises(torch.OutOfMemoryError):
         fitter.fit(targets)
@@ -183,6 +186,17 @@ def test_one_recorded_step_serves_every_step_and_batch():
     for targets, images in zip(batches, expected, strict=True):
         assert relative_error(fitter.fit(targets).images, images) < 1e-5
     assert len(fitter.optimiser.step.graphs) == 1
+
+
+@pytest.mark.parametrize("method", ["w+", "layerwise"])
+def test_a_step_on_the_kernels_in_float16_goes_the_true_way(method, monkeypatch):
+    G = tiny_generator(widths=(16, 16, 16))
+    targets = drawn(G, 1)
+    start, truth = (make(copy.deepcopy(G).double(), method, steps=steps).fit(targets).features for steps in (0, 1))
+    fitter = make(G.to(KERNEL_DEVICE), method, steps=1)
+    fitter.G.precision = "float16"
+    monkeypatch.setenv("STYLEGAN_FAST_BACKEND", "triton")
+    assert relative_error(fitter.fit(targets).features.cpu() - start, truth - start) < 0.1
 
 
 def test_with_one_entry_a_sample_the_optimiser_is_adam():
@@ -237,11 +251,12 @@ def test_lpips_sees_16_to_256_pixels():
         ({"method": "layerwise", "label": 1}, "takes no class"),
         ({"label": 1}, "has no classes"),
         ({"cut": 99}, "cut is 99"),
+        ({"method": "layerwise", "cut": 1}, "no layer to perturb"),
     ],
 )
 def test_mistakes_are_named(options, cause):
     with pytest.raises(InputError, match=cause):
-        Inverter(tiny_generator(), **{"perceptual_weight": 0} | options)
+        Inverter(tiny_generator(**PROGRESSIVE), **{"perceptual_weight": 0} | options)
 
 
 @pytest.mark.gpu
