@@ -1,4 +1,4 @@
-"""Prints the table of image errors in docs/generator.md: python -m benchmarks.precision"""
+"""Prints the tables of image and gradient errors in docs/generator.md: python -m benchmarks.precision"""
 
 import copy
 
@@ -15,7 +15,7 @@ MODELS = {
 }
 
 
-def main() -> None:
+def images() -> None:
     print("| Model | Images | float16, mean | float16, worst | Redone | float32, worst |\n|---|---|---|---|---|---|")
     for name, (build, count) in MODELS.items():
         G = build().to(KERNEL_DEVICE)
@@ -29,5 +29,27 @@ def main() -> None:
         print(f"| {name} | {count} | {sum(half) / count:.1e} | {max(half):.1e} | {redone} | {max(single):.1e} |")
 
 
+def gradients() -> None:
+    """At ws, of the squared distance to another of the model's images."""
+    print("| Model | Images | float16, mean | float16, worst | float32, worst |\n|---|---|---|---|---|")
+    for name, (build, count) in list(MODELS.items())[:2]:
+        G = build().to(KERNEL_DEVICE)
+        exact, half, single = copy.deepcopy(G).double(), [], []
+        G.precision = "float16"
+        for z in torch.randn(count // 4, 2, G.z_dim, generator=torch.Generator().manual_seed(0)):
+            ws, target = G.mapping(z[:1]), G(z[1:], noise_mode="const")
+            truth = gradient(exact, ws.double(), target)
+            half.append(relative_error(gradient(G, ws, target), truth))
+            single.append(relative_error(gradient(G, ws, target, force_fp32=True), truth))
+        print(f"| {name} | {len(half)} | {sum(half) / len(half):.1e} | {max(half):.1e} | {max(single):.1e} |")
+
+
+def gradient(G: sf.Generator, ws: torch.Tensor, target: torch.Tensor, force_fp32: bool = False) -> torch.Tensor:
+    ws = ws.clone().requires_grad_()
+    return torch.autograd.grad((G.synthesis(ws, "const", force_fp32) - target).square().mean(), ws)[0]
+
+
 if __name__ == "__main__":
-    main()
+    images()
+    print()
+    gradients()

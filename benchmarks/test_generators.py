@@ -24,6 +24,9 @@ else:
     HEADLINE = [("StyleGAN 1024 px", 1), ("StyleGAN 256 px", 4), ("Progressive GAN 1024 px", 1)]
     UNTUNED = [("StyleGAN 512 px", 1), ("StyleGAN 32 px", 3), ("Small StyleGAN 64 px", 1)]
     UNTUNED += [("Small StyleGAN 64 px", 100), ("Grey StyleGAN 128 px, odd widths", 3)]
+BACKWARD = [("StyleGAN 1024 px", 8), ("StyleGAN 256 px", 32)] if GPU else [("StyleGAN 256 px", 1)]
+BACKWARD += [("Grey StyleGAN 128 px, odd widths", 3), ("Small StyleGAN 64 px", 32)]
+GRADIENT_TOLERANCE = 0.1 if GPU else 5e-3  # rounding moves some units across a kink
 
 
 class Subject:
@@ -54,6 +57,22 @@ class Subject:
             lambda _: relative_error(self.plain(self.z, self.noise)[-1:], self.truth),
             BASELINE_TOLERANCE,
             len(self.z),
+        )
+
+    def backward(self, route):
+        """The gradient at z of the images' mean square, with stored noise."""
+
+        def gradient(draw, z):
+            with torch.enable_grad():
+                z = z.clone().requires_grad_()
+                return torch.autograd.grad(draw(z).square().mean((1, 2, 3)).sum(), z)[0]
+
+        noise = [layer.noise_const[None, None] for layer in self.generator.synthesis.layers]
+        exact = copy.deepcopy(self.plain).double()
+        truth = gradient(lambda z: exact(z, [map_.double() for map_ in noise]), self.z[-1:].double())
+        draw = {"ours": lambda z: self.generator(z, noise_mode="const"), "eager": lambda z: self.plain(z, noise)}[route]
+        return Route(
+            lambda: gradient(draw, self.z), lambda z: relative_error(z[-1:], truth), GRADIENT_TOLERANCE, len(self.z)
         )
 
     def compiled(self):
@@ -103,3 +122,10 @@ def test_generator(measure, model, batch, route):
 @pytest.mark.parametrize(("model", "batch"), UNTUNED)
 def test_untuned_generator(measure, model, batch, route):
     measure_generator(measure, "Generators that nothing was tuned to", model, batch, route)
+
+
+@pytest.mark.parametrize("route", ["ours", "eager"])
+@pytest.mark.parametrize(("model", "batch"), BACKWARD)
+def test_gradient(measure, model, batch, route):
+    case = Case("Generators, forward and back to z", f"{model}, batch {batch}")
+    measure(case, subject_of(model, batch).backward(route), memory=True)

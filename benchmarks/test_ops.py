@@ -10,8 +10,17 @@ import torch.nn.functional as F
 from benchmarks.cases import BASELINE_TOLERANCE, Case, Route
 from benchmarks.meters import DEVICE, GPU, STORAGE
 from benchmarks.plain import PlainLayer, plain_linear, plain_uint8
-from benchmarks.work import layer_work, linear_work, noise_work, rgb_work
-from stylegan_kernels import Deferred, grouped_linear, seeded_noise, synthesis_layer, to_rgb
+from benchmarks.work import Work, layer_work, linear_work, noise_work, rgb_work
+from stylegan_kernels import (
+    Deferred,
+    LayerOptions,
+    Scaled,
+    grouped_linear,
+    layer_gradient,
+    seeded_noise,
+    synthesis_layer,
+    to_rgb,
+)
 from stylegan_kernels.layer.op import THIN_LAYERS
 from tests.support import random_generator, relative_error
 
@@ -81,6 +90,37 @@ def test_synthesis_layer(measure, index, route):
         noise_work(BATCH, layer.resolution),
     ]
     measure(Case(f"`synthesis_layer`, batch {BATCH}", name, work), way, kernel=True)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(("size", "channels"), [(32, 512), (256, 64), (1024, 16)])
+def test_layer_gradient(measure, size, channels, route):
+    x, style = random_input(channels, size).raw, 0.5 * torch.randn(BATCH, 2 * channels, device=DEVICE)
+    onward = random_input(channels, size).raw
+
+    def by_autograd(x, style, onward):
+        x, (gain, offset) = x.contiguous().requires_grad_(), style[:, :, None, None].chunk(2, 1)
+        y, onward = (
+            torch.addcmul(offset, F.instance_norm(F.leaky_relu(x, 0.2), eps=1e-8), gain + 1),
+            onward.contiguous(),
+        )
+        return lambda: torch.autograd.grad(y, x, onward, retain_graph=True)[0]
+
+    with torch.enable_grad():
+        truth = by_autograd(*[t[-1:].double() for t in (x, style, onward)])()
+        eager = by_autograd(x.float().clone(), style, onward.float()) if route == "eager" else None
+    if eager is not None:
+        way = Route(eager, lambda found: relative_error(found[-1:], truth), BASELINE_TOLERANCE)
+    else:
+        y = synthesis_layer(x.float(), None, style=style, options=LayerOptions(keep_norm=True))
+        y = y._replace(raw=y.raw.to(STORAGE))
+        scaled = Scaled(onward, torch.ones(BATCH, device=DEVICE) if GPU else None)
+        way = Route(
+            lambda: layer_gradient(y, scaled, style, backend=route).product,
+            lambda found: relative_error(found.real(torch.float32)[-1:], truth),
+        )
+    work = Work(0, 3 * x.numel() * STORAGE.itemsize)
+    measure(Case(f"`layer_gradient`, batch {BATCH}", f"{size} px, {channels} channels", [work]), way, kernel=True)
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -11,7 +11,7 @@ from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.layer_gradient.call import Scaled
 from stylegan_kernels.layer_gradient.op import layer_gradient
 from stylegan_kernels.linear.op import grouped_linear
-from stylegan_kernels.noise.op import seeded_noise
+from stylegan_kernels.noise.op import seeded_noise, seeded_noises
 from stylegan_kernels.rgb.op import to_rgb
 from stylegan_kernels.rgb.reference import to_uint8
 from stylegan_kernels.weight_gradient.op import weight_gradient
@@ -34,6 +34,7 @@ __all__ = [
     "grouped_linear",
     "layer_gradient",
     "seeded_noise",
+    "seeded_noises",
     "synthesis_layer",
     "to_rgb",
     "to_uint8",

@@ -17,6 +17,8 @@ BACKENDS = ("cuda", "triton", "reference")  # fastest first
 ENVIRONMENT_VARIABLE = "STYLEGAN_FAST_BACKEND"
 MIN_CAPABILITY = (8, 0)
 
+_PLAIN_TYPES = frozenset([type(None), bool, int, float])
+_NOTHING = contextlib.nullcontext()
 _scope = threading.local()
 _failures: dict[str, str] = {}  # backends that broke in use, and how
 
@@ -67,10 +69,10 @@ def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
     """Every tensor in nested tuples and lists."""
     found = []
     for item in arguments:
-        if isinstance(item, Tensor):
-            found.append(item)
-        elif isinstance(item, (tuple, list)):
+        if isinstance(item, (tuple, list)):
             found += tensors_in(item)
+        elif type(item) not in _PLAIN_TYPES and isinstance(item, Tensor):  # the second test is slow to say no
+            found.append(item)
     return found
 
 
@@ -136,10 +138,10 @@ def extension() -> ModuleType | None:
 def _run(op: str, backend: str, args: tuple[Any, ...], device: torch.device) -> Any:
     run = importlib.import_module(f"stylegan_kernels.{op}.{backend}").run
     if backend == "reference":
-        with torch.autocast(device.type, enabled=False):
+        with torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else _NOTHING:
             return run(*args)
     # Kernels launch on the current device, whatever device their arguments are on.
-    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    with torch.cuda.device(device) if device.type == "cuda" else _NOTHING:
         return run(*args)
 
 

@@ -32,7 +32,7 @@ def check_tensor(name: str, tensor: Tensor, shape: Sequence[int | None], device:
 
 def check_vector(name: str, vector: Weight, length: int, device: torch.device) -> None:
     """Any shape will do if it has `length` values: other projects store vectors as [1, C, 1, 1]."""
-    check_tensor(name, vector.stored.flatten(), (length,), device)
+    check_tensor(name, vector.stored if vector.stored.ndim == 1 else vector.stored.flatten(), (length,), device)
 
 
 def check_deferred(x: Deferred, *, takes_secant: bool = False) -> None:

@@ -26,7 +26,9 @@ class Weight(NamedTuple):
         return self.view.flip(-2, -1) if self.flip else self.view
 
     def effective(self, dtype: torch.dtype) -> Tensor:
-        return self.unscaled().to(dtype) * self.gain
+        """May be the stored tensor itself."""
+        unscaled = self.unscaled().to(dtype)
+        return unscaled if self.gain == 1 else unscaled * self.gain
 
     def adjoint(self, gain: float = 1.0) -> "Weight":
         """The convolution's weight that takes a gradient back, times `gain`."""

@@ -4,8 +4,8 @@ Folding a gain into its parameter would change Adam's effective learning rate, a
 sharing the parameters of another project's model.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,8 @@ class DeclaredModule(nn.Module):
         self.forms[name] = weight[1:]
 
     def declared(self, name: str) -> Weight:
-        return Weight(getattr(self, name), *self.forms[name])
+        stored = self._parameters.get(name)  # a module's attributes are slow, and each call reads a hundred
+        return Weight(getattr(self, name) if stored is None else stored, *self.forms[name])
 
     def declared_or_none(self, name: str) -> Weight | None:
         return self.declared(name) if name in self.forms else None
@@ -44,17 +45,6 @@ class DeclaredModule(nn.Module):
             if name in self.forms and prefix + name in state_dict and gain != self.forms[name][0]:
                 state_dict[prefix + name] = state_dict[prefix + name] * (gain / self.forms[name][0])
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Weights that move leave their graphs useless, and those hold device memory."""
-        graphs, before = getattr(getattr(self, "executor", self), "graphs", None), self._places()
-        super()._apply(fn, recurse)
-        if graphs is not None and self._places() != before:
-            graphs.clear()
-        return self
-
-    def _places(self) -> list[tuple[torch.device, torch.dtype]]:
-        return [(tensor.device, tensor.dtype) for tensor in (*self.parameters(False), *self.buffers(False))]
 
 
 class Dense(DeclaredModule):

@@ -12,7 +12,7 @@ from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.declared import DeclaredModule, Dense, random_kernel
 from stylegan_fast.models.descent import BLUR_DOWN, CONV, DOWN, FROM_RGB, POOL_LAST, Descent, Maps, Stage
 from stylegan_fast.models.executor import Executor
-from stylegan_fast.models.graphs import GraphCache
+from stylegan_fast.models.graphs import GraphCache, GraphOwner
 from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.links import apply_links
 from stylegan_kernels import Deferred, Weight
@@ -110,7 +110,7 @@ class MinibatchDeviation(nn.Module):
         return f"group={self.group}, features={self.features}"
 
 
-class LastBlock(Block):
+class LastBlock(Block, GraphOwner):
     """From 4x4 maps to logits. It couples a batch's samples, so it sees them all at once, and never in float16."""
 
     def __init__(self, config: DiscriminatorConfig, executor: Executor) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.models.backward import can_walk
-from stylegan_fast.models.graphs import GraphCache
+from stylegan_fast.models.graphs import GraphCache, GraphOwner
 from stylegan_fast.models.guard import collected_risks
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
 from stylegan_fast.models.taped import run_taped
@@ -128,7 +128,7 @@ class Executor:
         self.redone += redone
 
 
-class ExecutedModule(nn.Module):
+class ExecutedModule(GraphOwner):
     """A network that owns an executor."""
 
     executor: Executor

@@ -9,8 +9,10 @@ from torch import Tensor
 from stylegan_fast.models.links import CENTRE, LAYER, TO_RGB, Link
 from stylegan_fast.models.noise import Noise
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Part
-from stylegan_kernels import Deferred, LayerOptions, Weight, grouped_linear, seeded_noise, to_rgb
+from stylegan_kernels import Deferred, LayerOptions, Weight, grouped_linear, seeded_noise, seeded_noises, to_rgb
 from stylegan_kernels.library import register_tuples
+
+MAX_SMALL_MAP = 64  # pixels a side
 
 
 class Step(NamedTuple):
@@ -70,13 +72,14 @@ class Run(NamedTuple):
     def compute(self, inputs: "Inputs", arithmetic: Arithmetic, budget: int | None) -> list[Part]:
         """The images, or with no toRGB the real activation."""
         styles = self.styles(inputs.ws) or [inputs.style] * len(self.steps)
-        state = State(entry(self.steps[0], inputs, arithmetic), styles, [None] * len(styles), inputs.noise)
+        noise = with_small_maps(inputs.noise, self.steps)
+        state = State(entry(self.steps[0], inputs, arithmetic), styles, [None] * len(styles), noise)
         return advance(self.steps, state, arithmetic, budget, self._end)
 
     def chain(self, inputs: "Inputs", arithmetic: Arithmetic) -> tuple[list[Link], Deferred]:
         styles = self.styles(inputs.ws) or [inputs.style] * len(self.steps)
-        pairs = zip(self.steps, styles, strict=True)
-        links = [link for step, style in pairs for link in step.links(style, inputs.noise, arithmetic)]
+        pairs, noise = zip(self.steps, styles, strict=True), with_small_maps(inputs.noise, self.steps)
+        links = [link for step, style in pairs for link in step.links(style, noise, arithmetic)]
         if self.rgb_weight is not None:
             links.append(Link(TO_RGB, arithmetic, weight=self.rgb_weight, bias=self.rgb_bias))
         return links, entry(self.steps[0], inputs, arithmetic)
@@ -180,10 +183,20 @@ def advance(
     return [end(state.x)]
 
 
+def with_small_maps(noise: Noise, steps: Sequence[Step]) -> Noise:
+    """Draws the coarse layers' seeded maps in one call."""
+    if noise.seeds is None:
+        return noise
+    small = [step for step in steps if step.noise_strength is not None and step.resolution <= MAX_SMALL_MAP]
+    drawn = seeded_noises(noise.seeds, [(step.noise_stream, step.resolution, step.resolution) for step in small])
+    maps = {step.layer: one for step, one in zip(small, drawn, strict=True)}
+    return noise._replace(maps=tuple([maps.get(layer) for layer in range(steps[-1].layer + 1)]))
+
+
 def _noise_map(step: Step, noise: Noise) -> Tensor | None:
     if step.noise_strength is None:
         return None
-    if noise.maps:
+    if noise.maps and (noise.seeds is None or noise.maps[step.layer] is not None):
         return noise.maps[step.layer]
     if noise.seeds is not None:
         return seeded_noise(noise.seeds, step.noise_stream, step.resolution, step.resolution)

@@ -7,10 +7,10 @@ import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stylegan_fast.models.guard import collected_risks
 from stylegan_kernels import Weight, best_backend
@@ -181,3 +181,18 @@ class GraphCache:
                 kept.copy_(given)
         graph.replay()
         return graph.outputs
+
+
+class GraphOwner(nn.Module):
+    """A module with `graphs`, or an `executor` that has them. It frees them when its weights move."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = self._places()
+        super()._apply(fn, recurse)
+        if self._places() != before:
+            owner: Any = getattr(self, "executor", self)
+            owner.graphs.clear()
+        return self
+
+    def _places(self) -> set[tuple[torch.device, torch.dtype]]:
+        return {(tensor.device, tensor.dtype) for tensor in (*self.parameters(), *self.buffers())}

@@ -10,7 +10,7 @@ from stylegan_fast.errors import InputError
 from stylegan_fast.models.arguments import as_input, checked_psi
 from stylegan_fast.models.config import GeneratorConfig
 from stylegan_fast.models.declared import DeclaredModule, Dense, random_normal
-from stylegan_fast.models.graphs import GraphCache
+from stylegan_fast.models.graphs import GraphCache, GraphOwner
 from stylegan_fast.models.hooks import is_plain
 from stylegan_kernels import Weight, grouped_linear
 from stylegan_kernels.deferred import pixel_norm
@@ -19,7 +19,7 @@ LEARNING_RATE_FACTOR = 0.01
 W_AVG_DECAY = 0.995
 
 
-class MappingNetwork(DeclaredModule):
+class MappingNetwork(DeclaredModule, GraphOwner):
     """Dense layers `fc0`, `fc1`, ... With none, w is the normalised latent."""
 
     w_avg: Tensor

@@ -14,7 +14,7 @@ NOISE_MODES = ("random", "const", "none")
 
 
 class Noise(NamedTuple):
-    """At most one field is set; with none, no noise is added."""
+    """With no field set, no noise is added. With `seeds`, `maps` holds those that have been drawn already."""
 
     stored: bool = False  # each layer's own map, shared by the batch
     seeds: Tensor | None = None  # [N] int64

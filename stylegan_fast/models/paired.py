@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylegan_fast.models.declared import Dense
-from stylegan_fast.models.fusion import Inputs, Run, State, advance, entry
+from stylegan_fast.models.fusion import Inputs, Run, State, advance, entry, with_small_maps
 from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.layers import SynthesisBlock, SynthesisLayer, ToRGB
 from stylegan_fast.models.plan import Arithmetic, Part
@@ -63,7 +63,7 @@ class PairedRun(NamedTuple):
         absent: list[Tensor | None] = [None] * len(run.steps)
         slopes = [None if part is None else part / step[:, None] for part in style_changes]
         x = x._replace(secant=Secant(step, change / step[:, None, None, None]))
-        state = State(x, styles or absent, slopes or absent, inputs.noise)
+        state = State(x, styles or absent, slopes or absent, with_small_maps(inputs.noise, run.steps))
         return advance(run.steps, state, arithmetic, budget and budget // 2, lambda x: self._end(x, arithmetic))
 
     def _end(self, x: Deferred, arithmetic: Arithmetic) -> Part:

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.arguments import as_input
 from stylegan_fast.models.config import GeneratorConfig
 from stylegan_fast.models.executor import Executor, require_finite
 from stylegan_fast.models.fusion import Inputs
+from stylegan_fast.models.graphs import GraphOwner
 from stylegan_fast.models.layers import Chain, SynthesisBlock, SynthesisLayer
 from stylegan_fast.models.noise import Noise, choose_noise
 from stylegan_kernels import to_uint8
 
 
-class SynthesisNetwork(nn.Module):
+class SynthesisNetwork(GraphOwner):
     """Blocks `b4`, `b8`, ... each hold layers `conv0` and `conv1`, and a `torgb`."""
 
     def __init__(self, config: GeneratorConfig) -> None:

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stylegan_kernels import Deferred, Weight, grouped_linear, seeded_noise, to_rgb, to_uint8
+from stylegan_kernels import Deferred, Weight, grouped_linear, seeded_noise, seeded_noises, to_rgb, to_uint8
 from stylegan_kernels.noise.reference import philox
 from tests.support import KERNEL_DEVICE, relative_error
 
@@ -18,7 +18,7 @@ def randn(*shape):
 def test_philox_gives_the_published_answer():
     """Random123's known answer for a zero counter and key."""
     zero = torch.zeros(1, dtype=torch.int64)
-    assert [int(word) for word in philox(zero, zero, 0)] == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    assert [int(word) for word in philox(zero, zero, zero)] == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=3), st.integers(0, 99), st.integers(1, 40))
@@ -90,3 +90,10 @@ def test_grouped_linear_ignores_a_process_wide_precision():
     finally:
         torch.set_float32_matmul_precision("highest")
     assert relative_error(y, x[:, 0].double() @ weight.double().T) < 1e-6
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 9), st.integers(1, 9)), max_size=4))
+def test_maps_drawn_together_equal_those_drawn_alone(maps):
+    seeds = torch.tensor([3, 2**40])
+    for together, one in zip(seeded_noises(seeds, maps), maps, strict=True):
+        torch.testing.assert_close(together, seeded_noise(seeds, *one))

@@ -184,6 +184,7 @@ def test_graphs_follow_images_and_weights_and_leave_earlier_scores_alone(monkeyp
         assert relative_error(logits, textbook(D, images, 0)) < 3e-3
     assert len(D.executor.graphs) == len(D.b4.graphs) == 1
     assert all(torch.equal(*pair) for pair in results)
+    assert len(D.double().executor.graphs) == len(D.b4.graphs) == 0
 
 
 @pytest.mark.parametrize("options", [{"backend": "aot_eager", "dynamic": True}, {"backend": "inductor"}], ids=str)

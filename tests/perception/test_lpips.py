@@ -222,6 +222,7 @@ def test_a_graph_holds_the_distance_and_its_gradient(model, monkeypatch):
         a = images(2, 3, 16, 16).to(KERNEL_DEVICE)
         assert max(errors(model, truth(model), a, a + 1e-3 * torch.randn_like(a))) < 1e-4
     assert len(model.executor.graphs) == 1
+    assert len(model.double().executor.graphs) == 0
 
 
 @pytest.mark.parametrize("spatial", [False, True])

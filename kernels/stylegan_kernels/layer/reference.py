@@ -27,7 +27,7 @@ def run(call: LayerCall) -> Deferred:
     batch, channels, height, width = call.output_shape
     factor = 1 + call.options.upsample
     band_rows = factor * max(MIN_BAND_ROWS, BAND_VALUES // max(1, batch * channels * width * factor))
-    if runs_plainly_on_cpu(call) and height > 2 * band_rows:
+    if height > 2 * MIN_BAND_ROWS and runs_plainly_on_cpu(call) and height > 2 * band_rows:
         return defer_adain(*_in_bands(call, band_rows), call)
     raws = _band(call, 0, height)
     return defer_adain(raws, measure(raws, call) if call.needs_moments else None, call)
@@ -60,7 +60,8 @@ def _band(call: LayerCall, top: int, bottom: int) -> list[Tensor]:
     options, wide, factor = call.options, wide_dtype(call.dtype), 1 + call.options.upsample
     # One more row of input on each side covers the reach of the convolution and the blur together.
     first = max(top // factor - 1, 0)
-    maps = _convolve(call.x.window(slice(first, bottom // factor + 1)), call)
+    whole = bottom - top == factor * call.x.raw.shape[2]
+    maps = _convolve(call.x if whole else call.x.window(slice(first, bottom // factor + 1)), call)
     if call.bias is not None and options.blurs and options.bias_before_blur:
         maps[0].addcmul_(blur_cover(maps[0]), _per_channel(call.bias, wide))
     elif call.bias is not None:

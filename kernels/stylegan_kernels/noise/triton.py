@@ -1,18 +1,24 @@
 """Seeded noise in Triton."""
 
 import math
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred_triton import empty
+from stylegan_kernels.noise.reference import Map
 
 _TURN = tl.constexpr(2 * math.pi)
 _COUNTERS = 256  # for each program; a counter makes four pixels
 
 
-def run(seeds: Tensor, layer: int, height: int, width: int) -> Tensor:
+def run(seeds: Tensor, maps: Sequence[Map]) -> list[Tensor]:
+    return [_draw(seeds, *one) for one in maps]
+
+
+def _draw(seeds: Tensor, layer: int, height: int, width: int) -> Tensor:
     batch, pixels = seeds.shape[0], height * width
     noise = empty(seeds, batch, 1, height, width)
     noise_kernel[triton.cdiv(pixels, 4 * _COUNTERS), batch](seeds.contiguous(), noise, layer, pixels, _COUNTERS)
