@@ -1,6 +1,7 @@
 """From a file's bytes to a picture. Errors give the cause; callers add which file it is."""
 
 import contextlib
+import math
 import re
 import threading
 from collections.abc import Iterator
@@ -44,18 +45,30 @@ def check_file_size(size: int) -> None:
 
 @contextlib.contextmanager
 def open_picture(file: IO[bytes], size: int | None) -> Iterator[Image.Image]:
-    """The first frame, not yet decoded. With the `size` it is wanted at, a large JPEG may come at a smaller scale."""
+    """The first frame. Given the `size` that it is wanted at, a large JPEG comes as its central square at that size."""
     with _identify(file) as picture:
         width, height = picture.size
         pixels = held = width * height
+        reduction = None
         if picture.format == "JPEG" and size and LARGE_PIXELS < pixels <= MAX_JPEG_PIXELS:
-            picture.draft(None, (size * _REDUCTION_MARGIN,) * 2)
+            reduction = picture.draft(None, (size * _REDUCTION_MARGIN,) * 2)
             if not picture.info.get("progressive"):
                 held = picture.width * picture.height
         if held > MAX_PIXELS:
             raise InputError(f"it has {width} x {height} pixels; the limit is {MAX_PIXELS:,}, so scale it down first")
         with _one_huge_picture if held > _HUGE_PIXELS else contextlib.nullcontext():
-            yield picture
+            if size and reduction and picture.width < width:
+                yield _square_of_reduced(picture, *reduction[1][2:], size)
+            else:
+                yield picture
+
+
+def _square_of_reduced(picture: Image.Image, width: float, height: float, size: int) -> Image.Image:
+    """A reduced JPEG's extent is fractional, and cropping whole pixels would shift it."""
+    side = min(width, height)
+    (left, x), (top, y) = (divmod((length - side) / 2, 1) for length in (width, height))
+    around = picture.crop((left, top, math.ceil(left + x + side), math.ceil(top + y + side)))
+    return around.resize((size, size), Image.Resampling.LANCZOS, (x, y, x + side, y + side))
 
 
 def _identify(file: IO[bytes]) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
@@ -24,7 +25,7 @@ _TURNS = dict(  # by EXIF orientation
         strict=True,
     )
 )
-_GREY_STRETCH = {"L;2": 85, "L;4": 17}  # what Pillow multiplies a shallow grey PNG's values by
+_SHALLOW_GREYS = {"L;2": 3, "L;4": 15}  # Pillow's raw modes, and their largest values
 
 
 def to_pixels(picture: Image.Image, size: int, channels: int) -> np.ndarray:
@@ -54,10 +55,20 @@ def to_mask(picture: Image.Image) -> np.ndarray:
     """The stored integers, [H, W]."""
     if picture.format == "JPEG":
         raise InputError("it is a JPEG, whose compression changes class indices; save masks as PNG")
-    tiles = getattr(picture, "tile", None)
-    stretch = _GREY_STRETCH.get(tiles[0][3], 1) if tiles and picture.format == "PNG" else 1
+    largest = _stretched_from(picture)
     values = plain_mask(np.asarray(_upright(picture)))
-    return values // stretch if stretch > 1 else values
+    if largest is None:
+        return values
+    return np.rint(values * (largest / (255 if values.dtype == np.uint8 else 65535))).astype(values.dtype)
+
+
+def _stretched_from(picture: Image.Image) -> int | None:
+    """The largest value that the file can hold, if Pillow will stretch its values to fill 8 or 16 bits."""
+    for decoder, _, _, arguments in getattr(picture, "tile", [])[:1]:
+        if decoder.startswith("ppm") and picture.mode != "1":
+            return int(arguments[-1])
+        return _SHALLOW_GREYS.get(arguments[0] if isinstance(arguments, tuple) else arguments)
+    return None
 
 
 def plain_mask(values: np.ndarray) -> np.ndarray:
@@ -109,8 +120,11 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB itself, and for a profile that is damaged or describes other channels, which viewers ignore too."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(source).startswith("sRGB"):
-            return None
-        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (OSError, TypeError, ImageCms.PyCMSError):
         return None
+    # There are many sRGB profiles, under many names. Converting from them would cost time and add rounding.
+    colours = np.array([list(itertools.product(range(0, 256, 17), repeat=3))], np.uint8)
+    probe = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None

@@ -68,7 +68,9 @@ def _stores(item: Any, name: str) -> Iterator[Store]:
         yield Picture(item, getattr(item, "filename", "") or name)
     elif isinstance(item, np.ndarray | torch.Tensor):
         with blaming(name):
-            yield Array(item.detach().cpu().numpy() if isinstance(item, torch.Tensor) else item, name)
+            if isinstance(item, torch.Tensor):  # NumPy lacks some floating-point types
+                item = (item.float() if item.is_floating_point() else item).numpy(force=True)
+            yield Array(item, name)
     else:
         raise InputError(f"{name} is of type {type(item).__name__}; expected a path, an array or a Pillow image")
 
@@ -80,8 +82,11 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
         return [path]
     found = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207
     # A pattern that finds images also finds the stray files beside them, and with ** the folders that hold them.
+    fixed = len(re.split(r"[^/]*[*?[]", str(path))[0])
+    pictures = [match for match in found if is_image_name(match[fixed:].replace(os.sep, "/"))]
     found = (
-        [match for match in found if match.lower().endswith(SUFFIXES)]
+        [match for match in pictures if not (match.endswith(_GRID) and Path(f"{match}.json").exists())]
+        or pictures
         or [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
         or [match for match in found if Path(match).is_dir()]
     )

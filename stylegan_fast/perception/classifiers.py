@@ -113,7 +113,7 @@ class Classifiers:
                     module.training = False  # or batch norm and dropout would make a label depend on the batch
                 return function(images.clone())  # others read the same images
 
-        # A function is known by its text, its constants and its weights; lacking weights, by what it makes of fixed images.
+        # A function is known by its text, constants and weights; lacking weights, by what it makes of fixed images.
         digest, named = hashlib.sha256(), function if hasattr(function, "__qualname__") else type(function)
         with contextlib.suppress(OSError, TypeError):  # typed at a prompt, or built in
             digest.update(inspect.getsource(named).encode())

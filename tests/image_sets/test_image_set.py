@@ -78,7 +78,7 @@ def test_skipping_is_opt_in_and_counted(tmp_path, capsys):
 
 @pytest.mark.parametrize("pack", [as_folder, as_zip, as_tar])
 def test_a_fingerprint_is_of_contents_and_labels(tmp_path, pack):
-    changes = [{}, {"00000/img00000000.png": encoded(IMAGES[1])}, nvidia_files(CLASSES[::-1][1:] + [0])]
+    changes = [{}, {"00000/img00000000.png": encoded(IMAGES[1])}, nvidia_files([0] * 6)]
     found = [open_images(pack(tmp_path / str(at), nvidia_files() | c)).fingerprint() for at, c in enumerate(changes)]
     assert len(set(found)) == 3
     assert open_images(shutil.move(tmp_path / "0", tmp_path / "moved")).fingerprint() == found[0]
@@ -88,7 +88,7 @@ def test_fingerprints_stay_the_same_between_releases(tmp_path):
     """Stored statistics and results are keyed by them."""
     folder = as_folder(tmp_path, {"a.pgm": b"P5 1 1 255 a", "b.pgm": b"P5 1 1 255 b"})
     sources = folder, as_zip(tmp_path / "a.zip", {"a.pgm": b"P5 1 1 255 a"}), np.zeros((1, 2, 2, 3), np.uint8)
-    assert [open_images(source).fingerprint()[:8] for source in sources] == ["PIN"]
+    assert [open_images(source).fingerprint()[:8] for source in sources] == ["451e5a90", "aba51c9f", "8a77a512"]
 
 
 @pytest.fixture

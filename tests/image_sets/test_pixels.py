@@ -88,7 +88,7 @@ def test_a_colour_profile_is_converted_to_srgb(file):
     swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
     for name in ("sRGB", "sBGR"):  # its name is no proof of what a profile is
         profile = swapped.replace("sRGB".encode("utf-16-be"), name.encode("utf-16-be"))
-        assert read(file(encoded(IMAGE, icc_profile=profile)))[0] == pytest.approx(IMAGE[..., ::-1].astype(int), abs=1)
+        assert np.abs(read(file(encoded(IMAGE, icc_profile=profile))) - IMAGE[..., ::-1].astype(int)).max() <= 1
 
 
 def test_the_central_square_is_resized_with_lanczos(file):
@@ -105,7 +105,7 @@ def test_a_large_jpeg_is_reduced_while_decoded(file, monkeypatch, value):
     whole = read(path, size=16).astype(int)
     monkeypatch.setattr(decoding, "LARGE_PIXELS", 10_000)
     monkeypatch.setattr(decoding, "MAX_PIXELS", 100_000)
-    assert np.abs(read(path, size=16) - whole).mean() < 2
+    assert np.abs(read(path, size=16) - whole).mean() < 1
     assert open_images(path).size == 605
     assert "803 x 605 pixels" in refusal(file(encoded(photo, "JPEG", progressive=True)), size=16)
 

@@ -205,7 +205,7 @@ def test_what_is_no_image_set(tmp_path):
         ([], "no images"),
         (None, "NoneType"),
         (IMAGES / 255, "float64"),
-        (torch.zeros(1, 3, 8, 8, dtype=torch.bfloat16), "bfloat16"),
+        (torch.zeros(1, 3, 8, 8, dtype=torch.bfloat16), "range is unknown"),
         (IMAGES[:0], "[0, 8, 8, 3]"),
         (IMAGES[0].T, "one colour image or three grey"),
     ]:

@@ -109,7 +109,9 @@ def test_the_batch_size_does_not_matter_and_both_spaces_share_the_images():
 
 def test_an_attribute_that_cannot_be_fitted_is_never_perfect():
     with pytest.warns(UserWarning, match="same label for always"):
-        z, _ = measure(Painter(), {"linear": pixel(2), "always": pixel(2, 99), "rare": lambda x: x[:, 0, 0, 0] - 1.5})
+        z, _ = measure(
+            Painter(), {"linear": pixel(2), "always": pixel(2, 99), "rare": lambda x: x[:, 0, 0, 0].clamp(max=1.1) - 1}
+        )
     found = z.details["attributes"]
     assert [found[name]["fit"] for name in ("linear", "always", "rare")] == ["plain", "none", "by side"]
     assert found["always"]["entropy"] == 1

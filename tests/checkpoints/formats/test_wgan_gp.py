@@ -26,6 +26,7 @@ def original():
         for tensor in (norm.weight, norm.bias, norm.running_mean):
             nn.init.normal_(tensor)
         norm.running_var.uniform_(0.01, 0.3)[0] = 1e-4  # small enough for the epsilon to show
+        norm.weight.data *= 2 * norm.running_var.sqrt()
         up = nn.Upsample(scale_factor=2 if index in (2, 4) else 1)
         conv = nn.Conv2d(*widths[index : index + 2], 3 if index else 4, padding=1 if index else 3, bias=False)
         blocks.append(block(up=up, conv=conv, norm=norm, relu=nn.ReLU()))
@@ -54,8 +55,9 @@ def test_a_file_from_before_batch_norm_counted_its_batches(original, path, tmp_p
 def test_the_kernels_run_it(original, path, monkeypatch):
     monkeypatch.setenv("STYLEGAN_FAST_BACKEND", "triton")
     z = torch.randn(1, 6)
-    images = sf.load_generator(path, KERNEL_DEVICE, "float16")(z.to(KERNEL_DEVICE))
-    assert relative_error(images, original(z[:, :, None, None])) < 3e-3
+    G = sf.load_generator(path, KERNEL_DEVICE, "float16")
+    assert relative_error(G(z.to(KERNEL_DEVICE)), original(z[:, :, None, None])) < 3e-3
+    assert G.synthesis.executor.redone == 0
 
 
 def test_bytes_are_clamped_as_the_original_does(original, path):
