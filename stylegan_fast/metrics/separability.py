@@ -64,7 +64,7 @@ class Separability(PassMetric):
                 f"the latents of {self.samples:,} samples take {needed / 2**30:,.0f} GiB, and separability's limit is "
                 f"{MAX_LATENT_BYTES // 2**30} GiB; use fewer samples"
             )
-        return _LatentTally(_classifiers(bench), bench, self.samples, subject)
+        return LatentTally(_classifiers(bench), bench, self.samples, subject)
 
 
 def _classifiers(bench: Bench) -> Classifiers:
@@ -72,7 +72,7 @@ def _classifiers(bench: Bench) -> Classifiers:
     return bench.once("classifiers", lambda: Classifiers(sources, bench.device, bench.precision))
 
 
-class _LatentTally(Tally):
+class LatentTally(Tally):
     """Every sample's z, w and logits, on the host. A rank leaves the others' rows zero, so that adding joins them."""
 
     wants_floats = True
