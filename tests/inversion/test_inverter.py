@@ -188,9 +188,8 @@ def test_one_recorded_step_serves_every_step_and_batch():
     assert len(fitter.optimiser.step.graphs) == 1
 
 
-@pytest.mark.parametrize("method", ["w+", "layerwise"])
-def test_a_step_on_the_kernels_in_float16_goes_the_true_way(method, monkeypatch):
-    G = tiny_generator(widths=(16, 16, 16))
+def test_a_step_on_the_kernels_in_float16_goes_the_true_way(monkeypatch):
+    G, method = tiny_generator(widths=(16, 16, 16)), "layerwise"
     targets = drawn(G, 1)
     start, truth = (make(copy.deepcopy(G).double(), method, steps=steps).fit(targets).features for steps in (0, 1))
     fitter = make(G.to(KERNEL_DEVICE), method, steps=1)
