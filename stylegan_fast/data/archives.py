@@ -1,11 +1,10 @@
-"""Images inside zip files, tar files and LMDB databases, read in place."""
+"""Images inside zip and tar files, read in place."""
 
 import hashlib
 import io
 import os
 import tarfile
 import threading
-import weakref
 import zipfile
 from pathlib import Path
 from typing import IO, Any
@@ -13,12 +12,9 @@ from typing import IO, Any
 import numpy as np
 
 from stylegan_fast.data.decoding import check_file_size
-from stylegan_fast.data.digests import stamp
 from stylegan_fast.data.labels import LABEL_FILE, find_labels
 from stylegan_fast.data.store import OpenedFile, Store, is_image_name, natural_order
 from stylegan_fast.errors import InputError
-
-LMDB_FILE = "data.mdb"
 
 
 class _Archive(Store):
@@ -100,46 +96,3 @@ class Tar(_Archive):
         with self.path.open("rb") as file:  # a set may have more shards than a process may hold open
             file.seek(offset)
             return file.read(size)
-
-
-class Lmdb(Store):
-    """LSUN's layout: every value is an encoded image."""
-
-    def __init__(self, path: Path) -> None:
-        try:
-            import lmdb
-        except ImportError:
-            raise InputError("it is an LMDB database, which needs `pip install 'stylegan-fast[lmdb]'`") from None
-        self._file = OpenedFile(str(path))
-        self._database = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=False)
-        needed = (self._database.info()["last_pgno"] + 1) * self._database.stat()["psize"]
-        if (size := path.stat().st_size) < needed:  # reading past the end of a mapped file kills the process
-            raise InputError(f"it is truncated: it has {size:,} of {needed:,} bytes")
-        with self._database.begin() as transaction:
-            self._keys = list(transaction.cursor().iternext(values=False))
-        if not self._keys:
-            raise InputError("it holds no images")
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def name(self, index: int) -> str:
-        return f"{self._file.path}/{self._keys[index].decode(errors='backslashreplace')}"
-
-    def digest(self) -> bytes:
-        return self._file.digest()
-
-    def open(self, index: int) -> IO[bytes]:
-        with self._database.begin(buffers=True) as transaction:
-            value = transaction.get(self._keys[index])
-            check_file_size(len(value))
-            return io.BytesIO(value)
-
-
-_open_databases: weakref.WeakValueDictionary[bytes, Lmdb] = weakref.WeakValueDictionary()
-
-
-def open_lmdb(path: Path) -> Lmdb:
-    """LMDB lets a process open a database only once."""
-    key = stamp(str(path.resolve()))
-    return _open_databases.get(key) or _open_databases.setdefault(key, Lmdb(path))

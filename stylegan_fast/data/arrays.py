@@ -50,6 +50,9 @@ class Array(Store):
             raise InputError(problem)
         yield to_pillow(self._images[index])
 
+    def shorter_side(self, index: int) -> int:
+        return min(self._images.shape[1:3])
+
     def mask(self, index: int) -> np.ndarray:
         return plain_mask(self._images[index])
 
@@ -88,6 +91,9 @@ class Picture(Store):
     def picture(self, index: int, size: int | None = None) -> Iterator[Image.Image]:
         with self._lock:  # it may still have to read its file
             yield self._picture
+
+    def shorter_side(self, index: int) -> int:
+        return min(self._picture.size)
 
 
 def open_npy(path: Path) -> Array:

@@ -46,7 +46,7 @@ def check_file_size(size: int) -> None:
 @contextlib.contextmanager
 def open_picture(file: IO[bytes], size: int | None) -> Iterator[Image.Image]:
     """The first frame. Given the `size` that it is wanted at, a large JPEG comes as its central square at that size."""
-    with _identify(file) as picture:
+    with identify(file) as picture:
         width, height = picture.size
         pixels = held = width * height
         reduction = None
@@ -71,7 +71,8 @@ def _square_of_reduced(picture: Image.Image, width: float, height: float, size: 
     return around.resize((size, size), Image.Resampling.LANCZOS, (x, y, x + side, y + side))
 
 
-def _identify(file: IO[bytes]) -> Image.Image:
+def identify(file: IO[bytes]) -> Image.Image:
+    """Reads the header alone."""
     file.seek(0)
     head = file.read(32)
     file.seek(0)

@@ -65,8 +65,8 @@ class ImageSet:
         sides = []
         for index in np.linspace(0, len(self) - 1, min(len(self), _SIZE_PROBES)).astype(int):
             store, place = self._locate(index)
-            with blaming(store.name(place)), store.picture(place) as picture:
-                sides.append(min(picture.size))
+            with blaming(store.name(place)):
+                sides.append(store.shorter_side(place))
         return collections.Counter(sides).most_common(1)[0][0]
 
     def fingerprint(self) -> str:

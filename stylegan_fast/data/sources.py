@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from stylegan_fast.data.archives import LMDB_FILE, Tar, Zip, open_lmdb
+from stylegan_fast.data.archives import Tar, Zip
 from stylegan_fast.data.arrays import Array, Picture, open_npy, open_npz
 from stylegan_fast.data.decoding import SUFFIXES
 from stylegan_fast.data.folders import Files, Folder, files_under
 from stylegan_fast.data.image_set import ImageSet
+from stylegan_fast.data.lmdb import LMDB_FILE, MAGIC, Lmdb
 from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
@@ -114,8 +115,8 @@ def _open_file(path: Path) -> Store:
         return Zip(path, archive)
     if head[257:262] == b"ustar":
         return Tar(path)
-    if head[16:20] == b"\xde\xc0\xef\xbe":
-        return open_lmdb(path)
+    if MAGIC in head[:32]:
+        return Lmdb(path)
     if re.match(rb"\x1f\x8b\x08|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", head):
         raise InputError("it is a compressed archive, which cannot be read in place; unpack it first")
     single = Files([str(path)])
@@ -125,7 +126,7 @@ def _open_file(path: Path) -> Store:
 
 def _open_folder(folder: Path) -> list[Store]:
     if (folder / LMDB_FILE).is_file():
-        return [open_lmdb(folder / LMDB_FILE)]
+        return [Lmdb(folder / LMDB_FILE)]
     names = sorted(files_under(folder), key=natural_order)
     grids = {name.removesuffix(".json") for name in names if name.rpartition("/")[2] == f"{_GRID}.json"} & set(names)
     pictures = [name for name in names if is_image_name(name) and name not in grids]

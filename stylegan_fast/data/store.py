@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from stylegan_fast.data.decoding import SUFFIXES, open_picture
+from stylegan_fast.data.decoding import SUFFIXES, identify, open_picture
 from stylegan_fast.data.digests import digest_files, stamp
 from stylegan_fast.data.pixels import to_mask
 from stylegan_fast.errors import InputError
@@ -38,6 +38,10 @@ class Store:
     def picture(self, index: int, size: int | None = None) -> Iterator[Image.Image]:
         with self.open(index) as file, open_picture(file, size) as picture:
             yield picture
+
+    def shorter_side(self, index: int) -> int:
+        with self.open(index) as file:
+            return min(identify(file).size)
 
     def mask(self, index: int) -> np.ndarray:
         with self.picture(index) as picture:

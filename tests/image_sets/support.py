@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 
+import lmdb
 import numpy as np
 import pytest
 from PIL import Image
@@ -62,7 +63,6 @@ def as_tar(path, files):
 
 
 def as_lmdb(path, images):
-    lmdb = pytest.importorskip("lmdb")
     with lmdb.open(str(path), map_size=2**20) as database, database.begin(write=True) as transaction:
         for index, image in enumerate(images):
             transaction.put(b"%040x" % index, encoded(image, "WEBP", lossless=True))

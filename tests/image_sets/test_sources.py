@@ -2,8 +2,6 @@
 
 import codecs
 import os
-import shutil
-import sys
 import zipfile
 
 import numpy as np
@@ -160,16 +158,19 @@ def test_samples_in_two_forms_are_not_counted_twice(tmp_path):
     assert len(open_images(ROOT / "tests/data/samples-v1")) == 1
 
 
-def test_lmdb(tmp_path, monkeypatch):
-    path = as_lmdb(tmp_path / "bedroom_train_lmdb", IMAGES)
-    first, second = open_images(path), open_images(path / "data.mdb")
-    assert (read(first, indices=[5, 0]) == IMAGES[[5, 0]]).all()
-    assert first.fingerprint() == second.fingerprint()
-    copy = shutil.copytree(path, tmp_path / "copy")
-    os.truncate(copy / "data.mdb", 2 * os.sysconf("SC_PAGE_SIZE"))
-    assert "truncated" in refusal(copy)
-    monkeypatch.setitem(sys.modules, "lmdb", None)
-    assert "stylegan-fast[lmdb]" in refusal(copy)
+@pytest.mark.parametrize(("count", "repeats"), [(6, 1), (600, 1), (9, 6)])  # one page, a tree, and overflow pages
+def test_lmdb(tmp_path, count, repeats):
+    images = np.random.default_rng(0).integers(0, 256, (count, 8 * repeats, 8 * repeats, 3), np.uint8)
+    path = as_lmdb(tmp_path / "bedroom_train_lmdb", images)
+    assert (read(path) == images).all()
+    assert open_images(path / "data.mdb").name(5) == f"{path}/data.mdb/{5:040x}"
+    os.truncate(path / "data.mdb", (path / "data.mdb").stat().st_size // 2)
+    assert "truncated" in refusal(path)
+
+
+def test_lmdb_gives_its_latest_transaction(tmp_path):
+    for count in (1, 2, 3):
+        assert len(open_images(as_lmdb(tmp_path, IMAGES[:count]))) == count
 
 
 def test_what_is_no_image_set(tmp_path):
