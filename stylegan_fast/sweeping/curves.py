@@ -31,7 +31,7 @@ def draw_curves(sweep: Sweep) -> Image.Image:
     columns = min(2, len(sweep.metrics))
     lines = math.ceil(len(sweep.metrics) / columns)
     height = 2.9 if runs else 1.2 + 0.22 * min(len(rows), MAX_LABELS)
-    named = [*((run, "-") for run in runs), *((row.name, "--") for row in levels)][:MAX_LABELS]
+    named: list[tuple[str, Any]] = [*((run, "-") for run in runs), *((row.name, "--") for row in levels)][:MAX_LABELS]
     height = height * lines + 0.3 + 0.22 * math.ceil((len(named) + 1) / (columns + 1))
     figure = Figure((7.5 if columns == 1 else 10, height), dpi=130, layout="constrained")
     for at, metric in enumerate(sweep.metrics):
