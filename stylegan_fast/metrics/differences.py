@@ -90,7 +90,7 @@ class Carried:
         return torch.autocast(self.device.type, enabled=False)
 
     def latents(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
-        both = _walk(self.mapping, pairs, self.space, self.epsilon, self.device)
+        both = _walk(self.mapping, pairs, self.space, self.epsilon, self.device, _radius(self.G))
         w, change = (part.to(self.dtype).to(self.device).expand(-1, self.G.num_ws, -1) for part in both)
         return w, change
 
@@ -118,7 +118,7 @@ class Subtracted:
         return self.generator.strictly()
 
     def latents(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
-        return _walk(self.generator.w, pairs, self.space, self.epsilon, self.device)
+        return _walk(self.generator.w, pairs, self.space, self.epsilon, self.device, _radius(self.generator.G))
 
     def images(self, pairs: Pairs, w: Tensor, change: Tensor, window: Window) -> tuple[Tensor, Tensor]:
         top, bottom, left, right = window
@@ -143,14 +143,24 @@ class Subtracted:
         return first[0]
 
 
+def _radius(G: Any) -> float:
+    """Of the paths in Z. A generator that does not normalise z has never seen one of unit length."""
+    return G.z_dim**0.5 if isinstance(G, Generator) and not G.config.normalize_latents else 1.0
+
+
 def _walk(
-    mapping: Callable[[Tensor, Tensor], Tensor], pairs: Pairs, space: str, epsilon: float, device: torch.device
+    mapping: Callable[[Tensor, Tensor], Tensor],
+    pairs: Pairs,
+    space: str,
+    epsilon: float,
+    device: torch.device,
+    radius: float,
 ) -> tuple[Tensor, Tensor]:
     """The w at t, and the change to that at t + epsilon, in float64."""
     home = float64_home(device)
     start, end, t = (part.to(home).double() for part in (pairs.start, pairs.end, pairs.t))
     if space == "z":
-        start, end = slerp(start, end, t), slerp(start, end, t + epsilon)
+        start, end = radius * slerp(start, end, t), radius * slerp(start, end, t + epsilon)
     first, last = mapping(torch.cat([start, end]), pairs.c.repeat(2, 1)).to(home).double().chunk(2)
     if space == "z":
         return first, last - first

@@ -129,7 +129,7 @@ def path_lengths(
         G: one of our generators, or any other in PyTorch.
         start, end: latents z [N, z_dim].
         t: [N], or one number: 0 is `start` and 1 is `end`.
-        space: "w" maps the ends and joins them by a line; "z" follows the great circle at unit length, then maps.
+        space: "w" maps the ends and joins them by a line; "z" follows the great circle, then maps.
         crop: keep only the face: rows 3/8 to 7/8 and columns 2/8 to 6/8.
         noise_mode: "random", "const" or "none". The two images of a pair always get the same noise.
         c: labels [N, c_dim] for a conditional model; by default zeros, as in the original.

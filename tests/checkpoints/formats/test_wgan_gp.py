@@ -25,8 +25,10 @@ def original():
         norm = nn.BatchNorm2d(widths[index + 1])
         for tensor in (norm.weight, norm.bias, norm.running_mean):
             nn.init.normal_(tensor)
+        norm.bias.data.abs_()  # float16's guard redoes a sample with many dead channels
         norm.running_var.uniform_(0.01, 0.3)[0] = 1e-4  # small enough for the epsilon to show
-        norm.weight.data *= 2 * norm.running_var.sqrt()
+        norm.weight.data *= norm.running_var.sqrt()
+        norm.running_mean *= 0.1
         up = nn.Upsample(scale_factor=2 if index in (2, 4) else 1)
         conv = nn.Conv2d(*widths[index : index + 2], 3 if index else 4, padding=1 if index else 3, bias=False)
         blocks.append(block(up=up, conv=conv, norm=norm, relu=nn.ReLU()))
@@ -77,7 +79,7 @@ def test_path_length_is_that_of_the_images_before_the_clamp(original, path):
             self.network = original.double()
 
         def forward(self, z):
-            return self.network(z[:, :, None, None])
+            return self.network(z[:, :, None, None] * 6**0.5)  # from unit length to that of the z it was trained on
 
     ours = sf.evaluate(load(path), "ppl_zfull", samples=8, crop=False, lpips=narrow_lpips())
     truth = sf.evaluate(Unfolded(), "ppl_zfull", samples=8, crop=False, lpips=narrow_lpips().double())
