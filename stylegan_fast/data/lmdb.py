@@ -1,6 +1,6 @@
 """LSUN's LMDB databases, in which every value is an encoded image.
 
-The LMDB library trusts the file that it maps, so a damaged one kills the process. Listing the values of its B-tree takes
+The LMDB library trusts the file that it maps, so a damaged one kills the process. Listing its B-tree's values takes
 only the few structures below, and every offset is checked.
 """
 
