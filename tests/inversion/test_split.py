@@ -40,6 +40,13 @@ def test_the_parts_make_the_whole_at_any_cut_and_lod(lod, c_dim, styles, data):
         assert relative_error(images, truth) < 1e-6
 
 
+def test_the_length_of_z_counts_only_where_the_generator_reads_it():
+    plain = {"styles": False, "const_input": False, "mapping_widths": (), "instance_norm": False}
+    z = 3 * torch.randn(2, 8)
+    for G in (tiny_generator(**plain), tiny_generator(**plain, normalize_latents=False, slope=0.0)):  # and WGAN-GP
+        assert relative_error(SplitGenerator(G)(z), G(z, noise_mode="const")) < 1e-5
+
+
 def test_perturbations_are_added_to_the_layers_outputs():
     G = tiny_generator()
     split = SplitGenerator(G)
