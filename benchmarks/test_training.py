@@ -11,13 +11,13 @@ from benchmarks.cases import Case, Route
 from benchmarks.meters import DEVICE, GPU
 from benchmarks.models import MODELS
 from benchmarks.plain import PlainDiscriminator, PlainGenerator, conv_layers
+from benchmarks.test_lpips import GRADIENT_TOLERANCE
 from stylegan_fast.training.schedule import Moment
 from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.trainer import BETAS, Batch, Trainer, as_floats
 from tests.support import random_discriminator, random_generator, relative_error
 
 RATE = 1e-12  # Adam does all its work, and the weights stay those of the float64 truth
-GRADIENT_TOLERANCE = 3e-2 if GPU else 3e-3  # rounding moves some units across the leaky ReLU's kink
 CASES = [("StyleGAN 256 px", 8), ("StyleGAN 256 px", 32)] if GPU else [("Small StyleGAN 64 px", 4)]
 
 
