@@ -151,7 +151,7 @@ def _open_folder(folder: Path) -> list[Store]:
 def _open_grid(path: Path, columns: int) -> Array:
     """The cells of a grid that `sample` wrote, without the spare black ones that end its last row."""
     with Files([str(path)]).picture(0) as picture:
-        canvas = np.atleast_3d(picture)
+        canvas = np.atleast_3d(np.asarray(picture))
     side, channels = canvas.shape[1] // columns, canvas.shape[2]
     cells = canvas.reshape(-1, side, columns, side, channels).swapaxes(1, 2).reshape(-1, side, side, channels)
     spare = int(np.argmax(cells[::-1][:columns].any((1, 2, 3))))

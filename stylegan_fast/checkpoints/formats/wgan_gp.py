@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from stylegan_fast.checkpoints.formats.assembly import PROGRESSIVE_GAN, Layer, Scaling, assemble
+from stylegan_fast.checkpoints.formats.assembly import Layer, Scaling, assemble
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import Blueprint
@@ -44,7 +44,9 @@ def read(tensors: Mapping[str, Tensor]) -> Blueprint:
         coarse_outputs=False,
         normalize_latents=False,
         slope=0.0,
-        **PROGRESSIVE_GAN | {"pixel_norm": False},
+        const_input=False,
+        blur=False,
+        instance_norm=False,
     )
 
 
