@@ -255,3 +255,12 @@ def test_cuda_refuses_other_widths(with_extension):
 def test_empty_batch():
     result = synthesis_layer(**arguments(3, 4, 4, 4, LayerOptions(True), torch.float32, batch=0))
     assert result.activation().shape == (0, 4, 8, 8)
+
+
+@pytest.mark.parametrize("backend", ["reference", "triton"])
+def test_a_channel_that_a_relu_silences_is_no_risk(backend):
+    x = torch.randn(1, 4, 8, 8, device=KERNEL_DEVICE).half()
+    x[:, :2] = -1
+    relu = LayerOptions(slope=0.0, instance_norm=False)
+    assert synthesis_layer(x, None, options=relu, backend=backend).risk() < 1
+    assert synthesis_layer(x * 1e-5, None, options=relu, backend=backend).risk() > RISK_LIMIT

@@ -40,7 +40,7 @@ def defer_adain(ys: Sequence[Tensor], moments: Tensor | None, call: LayerCall) -
             float(options.style_base), *(with_slope(affines) if affines else (None, None)), norm,
             earlier, 0 if earlier is None else earlier.shape[1], options.risk_growth, risks if call.guarded else None,
             tiles, height * width, channels, float(options.epsilon),
-            options.instance_norm, call.split, block_tiles, block_channels,
+            options.instance_norm, options.slope == 0, call.split, block_tiles, block_channels,
         )  # fmt: skip
     return call.result([y.permute(0, 3, 1, 2) for y in ys], affines, risks, norm)
 
@@ -187,6 +187,7 @@ def adain_kernel(
     channels: tl.tensor,
     epsilon: tl.tensor,
     INSTANCE_NORM: tl.constexpr,
+    RELU: tl.constexpr,
     SPLIT: tl.constexpr,
     BLOCK_TILES: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
@@ -229,7 +230,10 @@ def adain_kernel(
             if style is not None:
                 signal = _sum_row(style + sample * style_stride, channels, style_base, True)
         else:
-            error = _FLOOR_SQUARED / (variance + mean * mean + epsilon)
+            size = variance + mean * mean
+            error = _FLOOR_SQUARED / (size + epsilon)
+            if RELU:
+                error = tl.where(size == 0, 0.0, error)
         risk = tl.sum(tl.where(real, error, 0.0)) / signal
         if earlier_risks is not None:
             parts = tl.where(block == 0, earlier_parts, 0)

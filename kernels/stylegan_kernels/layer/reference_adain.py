@@ -42,7 +42,10 @@ def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall
 def _risk(variance: Tensor, mean: Tensor, gain: Tensor, offset: Tensor, scale: Tensor, call: LayerCall) -> Tensor:
     """This layer's own share, [N]."""
     if not call.options.instance_norm:
-        return (UNDERFLOW_FLOOR**2 / (variance + mean.square() + call.options.epsilon)).mean(1)
+        size = variance + mean.square()
+        errors = UNDERFLOW_FLOOR**2 / (size + call.options.epsilon)
+        # A channel that a plain ReLU has silenced is exact.
+        return (errors.masked_fill(size == 0, 0) if call.options.slope == 0 else errors).mean(1)
     # Rounding errs in proportion to a value's size, but only its deviation from the mean is signal.
     rounding = 0 if call.split else (mean * scale).square() + offset.square()
     return (rounding + (UNDERFLOW_FLOOR * scale).square()).sum(1) / gain.square().sum(1)
