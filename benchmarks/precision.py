@@ -1,4 +1,4 @@
-"""Prints the tables of image and gradient errors in docs/generator.md: python -m benchmarks.precision"""
+"""Prints the tables of image and gradient errors in docs/precision.md: python -m benchmarks.precision"""
 
 import copy
 
