@@ -22,6 +22,7 @@ from stylegan_kernels.deferred import wide_dtype
 KEY, VERSION = "stylegan-fast-encoder", 1
 SIGNATURE_TOLERANCE = 2e-3  # float32 on another device, or another format's gains, stay far below this
 SIGNATURE_SAMPLES, SIGNATURE_SIZE = 4, 16
+MAX_CUT = 10  # 64 px: training holds hundreds of samples of every early layer
 
 Tensors = dict[str, Tensor]
 
@@ -40,6 +41,8 @@ class Recipe:
             raise InputError(f"kind is {self.kind!r:.40}; choose {' or '.join(KINDS)}")
         if not (isinstance(self.steps, int) and self.steps >= 1):
             raise InputError(f"steps is {self.steps!r:.40}; expected a whole number from 1 up")
+        if self.cut > MAX_CUT:
+            raise InputError(f"cut is {self.cut}; an encoder undoes at most {MAX_CUT} early layers")
         check_seed(self.seed)
 
     def __str__(self) -> str:

@@ -81,7 +81,7 @@ class Training:
     def seconds_left(self) -> float:
         """Times a step of each stage that remains, and changes no weight."""
         stages = (self.done, self.layer_steps), (max(self.done, self.layer_steps), self.recipe.steps)
-        return sum((end - first) * self._seconds(first) for first, end in stages if first < end)
+        return sum((end - first) * self._seconds(first, min(4, end - first)) for first, end in stages if first < end)
 
     def save(self, path: Path, overwrite: bool) -> None:
         header = Header(self.recipe, self.done, self.encoder.credit)
@@ -131,10 +131,10 @@ class Training:
             encoder.scale(index).fit(samples)
         return encoder
 
-    def _seconds(self, step: int) -> float:
+    def _seconds(self, step: int, tries: int) -> float:
         """The quickest of a few tries, since the first compile kernels and capture graphs."""
         times: list[float] = []
-        while len(times) < (1 if self.split.G.device.type == "cpu" and sum(times) > 2 else 4):
+        while len(times) < tries and not (self.split.G.device.type == "cpu" and sum(times) > 2):
             start = time.perf_counter()
             self._backward(step)
             self.encoder.scale(0).mean.sum().item()  # waits for the device

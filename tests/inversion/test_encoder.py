@@ -143,10 +143,10 @@ def test_other_files_are_not_overwritten_unasked(tmp_path, pinned_generator):
     assert encoder_file.read_header(open_checkpoint(path).metadata).done == 1
 
 
-@pytest.mark.parametrize("bad", [{"steps": 0}, {"kind": "resnet"}, {"seed": -1}, {"cut": 9}])
+@pytest.mark.parametrize("bad", [{"steps": 0}, {"kind": "resnet"}, {"seed": -1}, {"cut": 0}, {"cut": 11}])
 def test_bad_settings_are_refused(tmp_path, bad):
     with pytest.raises(InputError, match=next(iter(bad))):
-        train_encoder(tiny_generator(), tmp_path / "e", **bad)
+        train_encoder(tiny_generator(widths=(2,) * 6), tmp_path / "e", **bad)
     assert not list(tmp_path.iterdir())
 
 
