@@ -91,7 +91,7 @@ def train_classifiers(
     from stylegan_fast import training
     from stylegan_fast.data import open_images
 
-    sizes = {"resolution": resolution, "fmap_base": fmap_base, "fmap_max": fmap_max}
+    sizes: dict[str, Any] = {"resolution": resolution, "fmap_base": fmap_base, "fmap_max": fmap_max}
     images = open_images(data, skip_unreadable=skip_unreadable)
     found = training.train_classifiers(
         images, outdir, kimg=kimg, seed=seed, device=device, precision=precision, **sizes

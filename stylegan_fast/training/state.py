@@ -29,7 +29,7 @@ class State(NamedTuple):
 
 
 def write_state(path: Path, state: State) -> None:
-    header = {"version": VERSION} | state._asdict()
+    header: dict[str, Any] = {"version": VERSION, **state._asdict()}
     tensors = header.pop("tensors")
     with atomic_path(path, overwrite=True) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
@@ -81,7 +81,7 @@ def restore(trainer: Trainer, state: State) -> None:
 
 def _live(trainer: Trainer) -> dict[str, Tensor]:
     """Adam's first moment is left out: with a beta of 0, each step replaces it."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for prefix in ("G", "D", "Gs"):
         tensors |= getattr(trainer, prefix).state_dict(prefix=f"{prefix}.")
     for prefix, optimizer in trainer.optimizers.items():
