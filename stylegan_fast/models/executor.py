@@ -12,7 +12,7 @@ from torch import Tensor
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.models.backward import can_walk
 from stylegan_fast.models.graphs import GraphCache, GraphOwner
-from stylegan_fast.models.guard import collected_risks
+from stylegan_fast.models.guard import collected_risks, left_to_caller
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
 from stylegan_fast.models.taped import run_taped
 from stylegan_kernels import RISK_LIMIT, Weight, best_backend
@@ -156,10 +156,7 @@ def require_finite(images: Tensor, risk: Tensor) -> Tensor:
 
 
 def _passes(risk: Tensor) -> bool:
-    """Also true if the caller is to judge."""
-    if (risks := collected_risks()) is not None:
-        risks.append(risk)
-    return risks is not None or risk.max().item() <= RISK_LIMIT
+    return left_to_caller(risk) or risk.max().item() <= RISK_LIMIT
 
 
 def _can_tape(plan: Plan, inputs: Batch) -> bool:

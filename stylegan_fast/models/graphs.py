@@ -54,11 +54,24 @@ class CudaRecorder:
         graph, pool = torch.cuda.CUDAGraph(), None if self.newest is None else self.newest.pool()
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):  # also restores the caller's stream if the capture cannot end
-            function()  # compiles kernels and sets up this stream's library workspaces, which a capture forbids
+            function()  # compiles kernels and sets up the libraries, which a capture forbids
+            self._drop_workspace()
             with torch.cuda.graph(graph, pool, self.stream, capture_error_mode="thread_local"):
                 outputs = function()
         self.newest = graph
         return graph.replay, outputs
+
+    def _drop_workspace(self) -> None:
+        """Makes the next capture allocate cuBLAS's workspace in its own memory.
+
+        In PyTorch 2.14, destroying a graph frees its stream's workspace, even if another graph has that address
+        (pytorch/pytorch#193402). So one is destroyed here. Clearing all workspaces would harm the caller's graphs.
+        """
+        graph, scratch = torch.cuda.CUDAGraph(), torch.empty(1, device=self.device)
+        graph.capture_begin(capture_error_mode="thread_local")
+        scratch.zero_()
+        graph.capture_end()
+        graph.reset()
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -69,6 +82,19 @@ class CudaRecorder:
                 yield
             finally:
                 self.last_use.record()
+
+
+class _Lane:
+    """A recorder's graphs run one at a time, so they also share the tensors that inputs are copied to."""
+
+    def __init__(self, recorder: CudaRecorder) -> None:
+        self.recorder = recorder
+        self._inputs: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
+
+    def keep(self, place: int, given: Tensor) -> Tensor:
+        key = place, given.shape, given.stride(), given.dtype, given.device
+        kept = self._inputs.get(key)
+        return self._inputs.setdefault(key, given.clone()) if kept is None else kept.copy_(given)
 
 
 @dataclasses.dataclass
@@ -91,7 +117,7 @@ class GraphCache:
     def clear(self) -> None:
         """Frees the graphs' memory."""
         with self._lock:
-            self._recorders: dict[torch.device, CudaRecorder] = {}
+            self._recorders: dict[torch.device, _Lane] = {}
             self._graphs: dict[Hashable, _Graph] = {}
             self._sightings: OrderedDict[Hashable, None] = OrderedDict()
             self._calls, self._failed = 0, False
@@ -136,8 +162,8 @@ class GraphCache:
             graph = self._graphs.get(key)
             if graph is not None or (alone and not self._failed and self._seen_before(key) and self._make_room()):
                 if device not in self._recorders:
-                    self._recorders[device] = self.recorder_type(device)
-                with self._recorders[device].turn():
+                    self._recorders[device] = _Lane(self.recorder_type(device))
+                with self._recorders[device].recorder.turn():
                     if graph := graph or self._record(key, device, function, inputs):
                         yield self._replay(graph, inputs)
                         return
@@ -165,8 +191,9 @@ class GraphCache:
         try:
             # Tensors made in inference mode could not be refilled outside it.
             with torch.inference_mode(False), torch.no_grad():
-                kept = [None if t is None else t.clone() for t in inputs]
-                replay, outputs = self._recorders[device].record(lambda: function(kept))
+                lane = self._recorders[device]
+                kept = [None if t is None else lane.keep(place, t) for place, t in enumerate(inputs)]
+                replay, outputs = lane.recorder.record(lambda: function(kept))
         except RuntimeError as error:  # usually memory: the same call has already run without a graph
             self._failed = True
             warnings.warn(f"stylegan-fast: not using further CUDA graphs for this model: {error}", stacklevel=2)

@@ -33,7 +33,8 @@ class ReplayedStep:
         return results
 
     def _unguarded(self, tensors: Sequence[Tensor | None]) -> tuple[list[Tensor], Tensor | None]:
-        with collecting_risks() as risks:
+        risks: list[Tensor] = []
+        with collecting_risks(risks):
             return self._call(tensors), torch.stack(risks).amax(0) if risks else None
 
     def _call(self, tensors: Sequence[Tensor | None]) -> list[Tensor]:

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.models.backward import Tape, Walk, is_piecewise_linear, walk_back, walk_forward
-from stylegan_fast.models.guard import collected_risks
+from stylegan_fast.models.guard import left_to_caller, present_scope
 from stylegan_fast.models.links import TO_RGB, Link, apply_links
 from stylegan_fast.models.plan import Arithmetic, Part
-from stylegan_kernels import Deferred, Scaled, use_backend
-from stylegan_kernels.backends import is_transformed, requested_backend
+from stylegan_kernels import Deferred, Scaled
+from stylegan_kernels.backends import is_transformed
 
 Tensors = Sequence[Any]  # the chain's input, then each link's tensors; None where a link has none
 
@@ -30,10 +30,11 @@ def run_taped(links: Sequence[Link], x: Deferred, arithmetic: Arithmetic) -> Par
 class _Chain(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, chain: tuple[Sequence[Link], Tensor | None, torch.dtype], *tensors: Any) -> Part:
-        ctx.links, risks, ctx.dtype = chain
-        ctx.backend, ctx.risks = requested_backend(), collected_risks()  # a GPU's backward pass has its own thread
+        links, risks, ctx.dtype = chain
+        ctx.links = [link._replace(style=None, noise=None) for link in links]  # saved tensors go with the backward pass
+        ctx.scope = present_scope()
         y, kept = Deferred(tensors[0], risks=risks), []
-        for link in ctx.links:
+        for link in links:
             y = link.keeping_norm().apply(y)
             kept += [None if link.kind == TO_RGB else y.raw, y.affine, y.norm]  # the caller may overwrite images
         ctx.save_for_backward(*kept, *tensors)
@@ -48,9 +49,9 @@ class _Chain(torch.autograd.Function):
         wanted, again = _wanted(ctx, tensors), torch.is_grad_enabled()
         is_penalty = again and wanted[0] and not any(wanted[1:]) and is_piecewise_linear(tape.links)
         if (is_penalty or not again) and not _is_batched(upstream):
-            with torch.no_grad(), use_backend(ctx.backend):
-                walk = walk_back(tape, upstream, _by_link(wanted, tape.links), wanted[0], keep=again)
-            if _holds(walk, ctx.risks):
+            with torch.no_grad(), ctx.scope():
+                walk = _trusted(walk_back(tape, upstream, _by_link(wanted, tape.links), wanted[0], keep=again))
+            if walk is not None:
                 end = _InputGradient.apply((ctx, walk, saved[:count]), upstream, *tensors) if again else walk.end
                 return None, end, *[gradient for found in walk.gradients for gradient in found]
         return None, *_by_autograd(lambda given: _result(tape.links, given), tensors, wanted, upstream)
@@ -62,7 +63,7 @@ class _InputGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, chain: tuple[Any, Walk, Tensors], *tensors: Any) -> Tensor:
         origin, walk, kept = chain
-        ctx.links, ctx.dtype, ctx.backend, ctx.risks = origin.links, origin.dtype, origin.backend, origin.risks
+        ctx.links, ctx.dtype, ctx.scope = origin.links, origin.dtype, origin.scope
         ctx.save_for_backward(*kept, *[tensor for product in walk.products for tensor in product], *tensors)
         assert walk.end is not None
         return walk.end.detach()
@@ -74,9 +75,9 @@ class _InputGradient(torch.autograd.Function):
         tape, wanted = _tape(ctx, kept, tensors[1:]), _wanted(ctx, tensors)
         if not torch.is_grad_enabled() and not _is_batched(change):
             scaled = [Scaled(*pair) for pair in zip(products[::2], products[1::2], strict=True)]
-            with use_backend(ctx.backend):
-                walk = walk_forward(tape, scaled, change, _by_link(wanted[1:], tape.links))
-            if _holds(walk, ctx.risks):
+            with ctx.scope():
+                walk = _trusted(walk_forward(tape, scaled, change, _by_link(wanted[1:], tape.links)))
+            if walk is not None:
                 found = [walk.end, None, *[gradient for found in walk.gradients for gradient in found]]
                 return None, *_or_zeros(found, tensors, wanted)
 
@@ -120,10 +121,9 @@ def _is_batched(gradient: Tensor) -> bool:
     return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
 
 
-def _holds(walk: Walk, risks: list[Tensor] | None) -> bool:
-    if walk.risk is not None and risks is not None:
-        risks.append(walk.risk)
-    return walk.risk is None or risks is not None or bool(walk.risk.isfinite().all())
+def _trusted(walk: Walk) -> Walk | None:
+    """None after an overflow."""
+    return walk if walk.risk is None or left_to_caller(walk.risk) or walk.risk.isfinite().all() else None
 
 
 def _or_zeros(found: Tensors, tensors: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.models.executor import Executor
+from stylegan_fast.models.guard import present_scope
 from stylegan_fast.perception.comparison import Comparison, ImagePairs
 from stylegan_kernels.backends import wants_gradient
 
@@ -37,7 +38,7 @@ class _Distances(torch.autograd.Function):
         ctx: Any, first: Tensor, second: Tensor, difference: Tensor, executor: Executor, plan: Comparison, summed: bool
     ) -> Tensor:
         ctx.wanted = tuple([far for far in (False, True) if ctx.needs_input_grad[int(far)]])
-        ctx.executor, ctx.plan, ctx.summed = executor, plan, summed
+        ctx.executor, ctx.plan, ctx.summed, ctx.scope = executor, plan, summed, present_scope()
         result = executor(plan._replace(gradients=ctx.wanted if summed else ()), ImagePairs(first, difference))
         count = sum(plan.distance_sizes)
         ctx.save_for_backward(first, second, difference, result[:, count:] if summed else None)
@@ -52,7 +53,9 @@ class _Distances(torch.autograd.Function):
             if ctx.summed:
                 flat = known * upstream
             else:
-                result = ctx.executor(ctx.plan._replace(gradients=ctx.wanted), ImagePairs(first, difference, upstream))
+                plan = ctx.plan._replace(gradients=ctx.wanted)
+                with ctx.scope():
+                    result = ctx.executor(plan, ImagePairs(first, difference, upstream))
                 flat = result[:, upstream.shape[1] :]
             gradients = flat.unflatten(1, (len(ctx.wanted), *first.shape[1:])).unbind(1)
         return gradients[0] if False in ctx.wanted else None, gradients[-1] if True in ctx.wanted else None, *[None] * 4

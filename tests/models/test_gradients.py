@@ -1,6 +1,8 @@
 """The fused backward pass against float64 autograd."""
 
 import copy
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stylegan_fast.models import taped
+from stylegan_fast.models.guard import collecting_risks
 from stylegan_kernels import use_backend
 from tests.support import KERNEL_DEVICE, random_discriminator, relative_error, tiny_generator
 
@@ -172,3 +175,21 @@ def test_images_may_be_changed_in_place_and_the_maps_go_with_the_backward_pass()
     assert ws.grad.any()
     with pytest.raises(RuntimeError, match="already been freed"):
         _ = node.saved_tensors
+
+
+def test_a_kept_loss_does_not_keep_the_noise():
+    G, maps = tiny_generator(), [torch.randn(2, 1, 4 << layer // 2, 4 << layer // 2) for layer in range(6)]
+    loss, finest = G.synthesis(torch.randn(2, 6, 8, requires_grad=True), noise=maps).sum(), weakref.ref(maps[-1])
+    del maps
+    loss.backward()
+    assert finest() is None
+
+
+def test_the_backward_pass_keeps_the_forward_one_s_scope_on_another_thread():
+    G, risks = tiny_generator(), []
+    G.precision = "float16"
+    with collecting_risks(risks):
+        loss = G.synthesis(torch.randn(2, 6, 8, requires_grad=True)).sum()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(loss.backward).result()
+    assert [risk.shape for risk in risks] == [(2,), (2,)]

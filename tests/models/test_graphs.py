@@ -40,6 +40,13 @@ def test_other_settings_and_moved_weights_get_other_graphs(G):
     assert len(G.synthesis.executor.graphs) == 3
 
 
+def test_graphs_share_the_copies_of_their_inputs(G):
+    for mode in ("const", "none") * 3:
+        check(G, noise_mode=mode)
+    first, second = G.synthesis.executor.graphs._graphs.values()
+    assert first.inputs[1] is second.inputs[1] is not None
+
+
 def test_the_cache_is_bounded_and_not_copied(G):
     for batch in range(1, MAX_GRAPHS + 3):
         for _ in range(2):
