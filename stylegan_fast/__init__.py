@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from stylegan_fast.errors import CheckpointError, InputError, NonFiniteImageError
+from stylegan_fast.errors import CheckpointError, InputError, NonFiniteImageError, UnreadableImageError
 
 __version__ = "0.1.0"
 
@@ -51,6 +51,7 @@ __all__ = [
     "GeneratorConfig",
     "InputError",
     "NonFiniteImageError",
+    "UnreadableImageError",
     "accelerate",
     "evaluate",
     "figures",

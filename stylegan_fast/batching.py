@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.generator import Generator
@@ -26,6 +26,11 @@ def require_positive(name: str, value: int) -> int:
     if value < 1:
         raise InputError(f"{name} is {value}; expected a whole number from 1 up")
     return value
+
+
+def one_or_several(given: Any) -> list[Any]:
+    """A string is one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
 
 
 def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -11,3 +11,12 @@ class CheckpointError(InputError):
 
 class NonFiniteImageError(InputError):
     """An image is NaN or infinite even in float32, so it has no bytes to stand for it."""
+
+
+class UnreadableImageError(InputError):
+    """An image, or the folder or archive that holds it, cannot be read."""
+
+
+def printable(text: str) -> str:
+    """A file's name, or text from inside it, may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stylegan_fast.errors import InputError
@@ -29,6 +29,41 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_file(path: Path, content: bytes | str, *, overwrite: bool = False) -> None:
+    """Whole or not at all, in a folder that is made if need be. Text is UTF-8."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path, overwrite=overwrite) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 def refuse_existing(path: Path) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path} already exists; choose another name, or pass --overwrite (overwrite=True)")
+
+
+def check_outdir(outdir: str | os.PathLike[str], names: Iterable[str] = (), overwrite: bool = False) -> Path:
+    """Refuses now, before any work, a folder in which the files `names` could not be written later."""
+    folder = user_path(outdir)
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} is a file; --outdir (outdir=) takes a folder")
+    for name in () if overwrite else names:
+        refuse_existing(folder / name)
+    return folder
+
+
+def refuse_inside(path: Path, inputs: Iterable[object]) -> None:
+    """A figure among the images would be read as one of them next time. Inputs that are not paths are passed over."""
+    for source in inputs:
+        if isinstance(source, str | os.PathLike) and path.resolve().is_relative_to(user_path(source).resolve()):
+            raise InputError(f"{path} would be written into the input {source}; choose another --outdir (outdir=)")
+
+
+def sole_writer(lock: Path, doing: str) -> contextlib.AbstractContextManager[object]:
+    """Takes the lock, or refuses at once. The operating system frees it if its holder is killed."""
+    import filelock  # `--help` does without it
+
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(lock).acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"another run is {doing}; wait, or choose another folder") from None

@@ -1,6 +1,7 @@
-"""Sharing a job among the processes that `torchrun` starts. They exchange only numbers, over gloo on any device."""
+"""Sharing a job among the processes that `torchrun` starts. They talk over gloo, on any device."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from datetime import timedelta
@@ -29,11 +30,28 @@ class Ranks(NamedTuple):
     def add_up(self, values: Tensor) -> Tensor:
         """Waits for every rank, and replaces `values`, which are on the CPU, with the sum of theirs."""
         if self.size > 1:
-            try:
+            with self.talking():
                 dist.all_reduce(values, group=self.group)
-            except RuntimeError as error:
-                raise ConnectionError(f"rank {self.rank} lost another rank; run the command again") from error
         return values
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Waits for every rank, and returns each one's value. They travel as JSON, so none can run code."""
+        own = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+        lengths = torch.zeros(self.size, dtype=torch.int64, device="cpu")
+        lengths[self.rank] = len(own)
+        everyone = torch.zeros(int(self.add_up(lengths).sum()), dtype=torch.uint8, device="cpu")
+        parts = everyone.split(lengths.tolist())
+        parts[self.rank].copy_(own)
+        self.add_up(everyone)
+        return [json.loads(part.numpy().tobytes()) for part in parts]
+
+    @contextlib.contextmanager
+    def talking(self) -> Iterator[None]:
+        """Around a collective call, whose failure is the loss of a rank."""
+        try:
+            yield
+        except RuntimeError as error:
+            raise ConnectionError(f"rank {self.rank} lost another rank; run the command again") from error
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 
 import pytest
@@ -129,10 +130,10 @@ def script(checkout, tmp_path):
     (checkout / "venv.py").write_text(FAKE_VENV)
     log = tmp_path / "log"
 
-    def call(name, *arguments, pip="true"):
+    def call(name, *arguments, pip="true", **variables):
         log.write_text("")
         command = (checkout / "scripts" / name, *arguments)
-        status = run(*command, cwd=tmp_path, PYTHON=sys.executable, LOG=str(log), PIP=pip).returncode
+        status = run(*command, cwd=tmp_path, PYTHON=sys.executable, LOG=str(log), PIP=pip, **variables).returncode
         return status, [line.partition("-m ")[2].split()[0] for line in log.read_text().splitlines()]
 
     return call
@@ -145,6 +146,22 @@ def test_scripts_install_only_when_something_changed(script, checkout):
     assert script("run", "info") == (0, ["stylegan_fast"])
     (checkout / "csrc" / "new.cuh").write_text("// new")
     assert script("benchmark") == (0, ["pip", "benchmarks"])
+
+
+def test_extras_are_installed_once_and_stay(script, tmp_path):
+    assert script("run", STYLEGAN_FAST_EXTRAS="video") == (0, ["pip", "stylegan_fast"])
+    assert script("run", STYLEGAN_FAST_EXTRAS="DINOv2, video,") == (0, ["pip", "stylegan_fast"])
+    assert "--editable .[dinov2,video]" in (tmp_path / "log").read_text()
+    assert script("run") == script("run", STYLEGAN_FAST_EXTRAS="dinov2") == (0, ["stylegan_fast"])
+    assert script("run", STYLEGAN_FAST_EXTRAS="vidoe") == (1, [])
+
+
+def test_every_extra_is_documented_and_tested_with_its_own_bounds():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    dev = set(extras.pop("dev"))
+    for name, requirements in extras.items():
+        assert dev.issuperset(requirements)
+        assert f"| `{name}` |" in (ROOT / "docs/install.md").read_text()
 
 
 @pytest.mark.parametrize("ending", ["exit 1", "kill -9 $PPID"])

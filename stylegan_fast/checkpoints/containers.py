@@ -1,16 +1,18 @@
 """Opening a file by what is in it, whatever its name, as one flat table of named tensors."""
 
+import json
 import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import safetensors
+import safetensors.torch
 from torch import Tensor
 
 from stylegan_fast.checkpoints.pickles import Network, load_pickle, load_torch
 from stylegan_fast.errors import CheckpointError
+from stylegan_fast.files import write_file
 
 MAX_FILE_BYTES = 16 * 2**30
 MAX_NESTING = 8
@@ -84,6 +86,11 @@ def open_checkpoint(path: Path) -> Checkpoint:
         content = dict(zip(("G", "D", "Gs"), content, strict=True))
     _collect(content, (), checkpoint, set())
     return checkpoint
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], key: str, header: Mapping[str, Any], overwrite: bool) -> None:
+    """A safetensors file. Its header is JSON under one `key`, since several would be written in a random order."""
+    write_file(path, safetensors.torch.save(tensors, {key: json.dumps(header)}), overwrite=overwrite)
 
 
 def check_size(size: int) -> None:

@@ -36,7 +36,7 @@ def download(url: str, path: Path, check: Callable[[Path], object], credit: str 
         return path
     import pooch
 
-    shown = _without_secrets(url)
+    shown = without_secrets(url)
     print(f"Downloading {shown} to {path}" + (f"\n{credit}" if credit else ""), file=sys.stderr)
     columns = BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
     try:
@@ -53,7 +53,7 @@ def download(url: str, path: Path, check: Callable[[Path], object], credit: str 
     return path
 
 
-def _without_secrets(url: str) -> str:
+def without_secrets(url: str) -> str:
     """Passwords and signed queries stay out of logs. A Drive link's query is its name."""
     return url if url.startswith(drive_url("").partition("&")[0]) else re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
 

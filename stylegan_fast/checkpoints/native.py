@@ -1,30 +1,29 @@
 """Our own format: state dicts in safetensors, with a versioned JSON description in the file's metadata."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from stylegan_fast.checkpoints.containers import Checkpoint, unwrapped
+from stylegan_fast.checkpoints.containers import Checkpoint, unwrapped, write_tensors
 from stylegan_fast.checkpoints.formats.assembly import DiscriminatorBlueprint
 from stylegan_fast.checkpoints.reading import AbsentError
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError, InputError
-from stylegan_fast.files import atomic_path, user_path
+from stylegan_fast.files import user_path
 from stylegan_fast.models.blueprint import Blueprint
 from stylegan_fast.models.config import DiscriminatorConfig, GeneratorConfig
 from stylegan_fast.models.declared import declared_weights
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.records import versioned
 from stylegan_kernels import Weight
 
-KEY = "stylegan-fast"  # the only one: safetensors writes several in a random order
-VERSIONS = (1, 2)  # 1 is a generator alone; 2 has a discriminator, and perhaps a generator
+KEY = "stylegan-fast"
+VERSION = 2  # 1 is a generator alone; 2 has a discriminator, and perhaps a generator
 DISCRIMINATOR = "discriminator"  # its field in the description, and its tensors' prefix
 
 
@@ -64,26 +63,15 @@ def save_networks(
                     f"{path} was not written: tensor {prefix}{name} has non-finite values (NaN or infinity)"
                 )
             tensors[prefix + unwrapped(name)] = tensor
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path, overwrite=overwrite) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(header | {"credit": credit})}))
+    write_tensors(path, tensors, KEY, header | {"credit": credit}, overwrite)
 
 
 def read_header(checkpoint: Checkpoint) -> dict[str, Any] | None:
     """None if the file is not ours."""
     if KEY not in checkpoint.metadata:
         return None
-    try:
-        header = json.loads(checkpoint.metadata[KEY])
-        version = header["version"]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise CheckpointError(f"its {KEY} metadata is damaged") from None
-    if version not in VERSIONS:
-        raise CheckpointError(
-            f"the file has format version {version!r:.20}, but this release reads up to {VERSIONS[-1]}; "
-            "upgrade stylegan-fast"
-        )
-    return header
+    with versioned(checkpoint.metadata[KEY], VERSION, f"its {KEY} metadata is damaged") as header:
+        return header
 
 
 def format_name(header: dict[str, Any]) -> str:

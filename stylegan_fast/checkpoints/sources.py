@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder, download, drive_url
-from stylegan_fast.errors import CheckpointError, InputError
+from stylegan_fast.errors import CheckpointError, InputError, printable
 from stylegan_fast.files import user_path
 
 Source = str | os.PathLike[str]
@@ -40,12 +40,16 @@ OFFICIAL = {
 }
 
 
+def is_url(source: Source) -> bool:
+    return re.match(r"(?i)\s*https?://", str(source)) is not None
+
+
 def locate(source: Source) -> tuple[Path, str]:
     """The file, downloaded if need be, and the credit that its name implies. An existing file goes before a name."""
     if not isinstance(source, str | os.PathLike):
         raise CheckpointError(f"cannot load a model from a {type(source).__name__}; pass a path, a URL or a name")
     text = os.fspath(source)
-    if re.match(r"(?i)\s*https?://", text):
+    if is_url(text):
         return _fetch_url(text.strip()), ""
     path, name = user_path(text), text.strip().lower()
     if os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
@@ -68,8 +72,7 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except (InputError, OSError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-        printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in cause)  # it may quote the file
-        raise CheckpointError(f"{path}: {printable}") from error
+        raise CheckpointError(f"{path}: {printable(cause)}") from error  # it may quote the file
 
 
 def _fetch_official(name: str) -> Path:

@@ -27,9 +27,7 @@ def invert(
     seed: Annotated[int, typer.Option(help="Picks a random start.")] = 0,
     perceptual_weight: Annotated[float, typer.Option(help="Of LPIPS, beside the pixels' 1. 0 needs no VGG.")] = 1,
     video: Annotated[str | None, typer.Option(help="gif or mp4: also film the search.")] = None,
-    skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave out images that cannot be read.")
-    ] = False,
+    skip_unreadable: options.SkipUnreadable = False,
     batch_size: options.BatchSize = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",

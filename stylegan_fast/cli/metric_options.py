@@ -33,6 +33,7 @@ def _shared(
     labels: Annotated[str | None, typer.Option(help="A conditional network's classes: data, uniform or zero.")] = None,
     noise_mode: options.NoiseMode = "random",
     batch_size: options.BatchSize = None,
+    skip_unreadable: options.SkipUnreadable = False,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     data: Annotated[list[Path] | None, _real("A folder, zip, NumPy file or LMDB of real images; may repeat.")] = None,

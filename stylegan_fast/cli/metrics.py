@@ -58,7 +58,11 @@ def metrics(
     results, failures, device = [], [], evaluator.bench.device
     network = "demo" if network is None else network
     with torchrun_ranks() as ranks:
-        G = open_images(generated) if generated else load_generator(network, device, evaluation["precision"])
+        G = (
+            open_images(generated, skip_unreadable=evaluation["skip_unreadable"])
+            if generated
+            else load_generator(network, device, evaluation["precision"])
+        )
         for name in evaluator.metrics:
             evaluator.settings(name)  # a missing file should not wait for another metric
         for outcome in evaluator.measure(G, ranks=ranks):

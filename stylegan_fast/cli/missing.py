@@ -8,7 +8,7 @@ import typer
 
 from stylegan_fast.cli import options
 from stylegan_fast.cli import segmentation_options as shared
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import write_file
 
 FIGURE, PLOT, RESULTS = "missing.png", "missing-statistics.png", "missing.json"
 
@@ -30,6 +30,7 @@ def missing(
     encoder: Annotated[str | None, typer.Option(help="An encoder's file. Default: found, or else trained.")] = None,
     perceptual_weight: Annotated[float | None, typer.Option(help="Of LPIPS. At 0, VGG is not loaded.")] = None,
     outdir: options.Outdir = Path("out"),
+    skip_unreadable: options.SkipUnreadable = False,
     batch_size: options.BatchSize = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -43,7 +44,7 @@ def missing(
     from stylegan_fast.metrics import plot_comparisons
     from stylegan_fast.progress import progress_bar
 
-    outdir = shared.check_outputs(outdir, [FIGURE, PLOT, RESULTS], filter(None, [real, generated]), overwrite)
+    outdir = shared.check_outputs(outdir, [FIGURE, PLOT, RESULTS], [real, generated], overwrite)
     found = find_missing(
         load_generator(network, device=device, precision=precision),
         real,
@@ -59,14 +60,14 @@ def missing(
         seed=seed,
         steps=steps,
         encoder=encoder,
+        skip_unreadable=skip_unreadable,
         batch_size=batch_size,
         progress=progress_bar,
         **{} if perceptual_weight is None else {"perceptual_weight": perceptual_weight},
     )
     results = json.dumps({"real": real, "network": network} | found.to_dict())
     print(results if as_json else f"{network}: {found.comparison.summary()}\n{found.summary()}", flush=True)
-    with atomic_path(outdir / RESULTS, overwrite=overwrite) as partial:
-        partial.write_text(results + "\n")
+    write_file(outdir / RESULTS, results + "\n", overwrite=overwrite)
     save_figure(plot_comparisons({network: found.comparison}), outdir / PLOT, overwrite=overwrite)
     if found.examples:
         save_figure(draw_missing(found), outdir / FIGURE, overwrite=overwrite)

@@ -10,6 +10,7 @@ Outdir = Annotated[Path, typer.Option(help="The folder to write to.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N; auto takes a GPU if there is one.")]
 Precision = Annotated[str, typer.Option(help="auto (float16 on a GPU, float32 on a CPU), float16 or float32.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+SkipUnreadable = Annotated[bool, typer.Option("--skip-unreadable", help="Leave out images that cannot be read.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 Psi = Annotated[

@@ -1,13 +1,11 @@
 """What `segstats` and `missing` share."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stylegan_fast.errors import InputError
-from stylegan_fast.files import refuse_existing, user_path
+from stylegan_fast.files import check_outdir, refuse_inside, user_path
 
 Segmenter = Annotated[
     str | None,
@@ -22,16 +20,10 @@ Seed = Annotated[int, typer.Option(help="Decides the generated sample.")]
 Size = Annotated[int, typer.Option(help="The side at which images are segmented, in pixels.")]
 
 
-def check_outputs(outdir: Path, names: Iterable[str], sources: Iterable[str], overwrite: bool) -> Path:
+def check_outputs(outdir: Path, names: list[str], sources: list[str | None], overwrite: bool) -> Path:
     """The folder, made ready before any work is done."""
-    folder, inputs = user_path(outdir), {user_path(source).resolve() for source in sources}
-    if folder.is_file():
-        raise InputError(f"{outdir} is a file; --outdir takes a folder")
-    for path in (folder / name for name in names):
-        # A figure among the images would be read as one of them next time.
-        if taken := inputs & {path.resolve(), *path.resolve().parents}:
-            raise InputError(f"{path} would be written into the input {taken.pop()}; choose another --outdir")
-        if not overwrite:
-            refuse_existing(path)
+    for name in names:
+        refuse_inside(user_path(outdir) / name, sources)
+    folder = check_outdir(outdir, names, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     return folder

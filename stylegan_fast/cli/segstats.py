@@ -11,7 +11,7 @@ import typer
 from stylegan_fast.cli import options
 from stylegan_fast.cli import segmentation_options as shared
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import write_file
 
 PLOT, RESULTS = "segstats.png", "segstats.json"
 
@@ -30,6 +30,7 @@ def segstats(
     label: options.Label = None,
     outdir: Annotated[Path | None, typer.Option(help="A folder for the plot, the results and the tallies.")] = None,
     top: Annotated[int, typer.Option(min=1, max=150, help="How many classes to draw and to list.")] = 30,
+    skip_unreadable: options.SkipUnreadable = False,
     batch_size: options.BatchSize = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -39,6 +40,7 @@ def segstats(
     """Find which kinds of object a generator drops: FSD, its noise floor, and each class's change of area."""
     from stylegan_fast import load_generator
     from stylegan_fast.checkpoints.sources import locate
+    from stylegan_fast.data import skipped_counts
     from stylegan_fast.figures import save_figure
     from stylegan_fast.metrics.segmentation import SegmentationTally, Tallier, compare_tallies, plot_comparisons
     from stylegan_fast.metrics.segmentation.plot import MAX_MODELS
@@ -60,6 +62,7 @@ def segstats(
         size=size,
         labels="data" if label is None else label,
         device=device,
+        skip_unreadable=skip_unreadable,
         batch_size=batch_size,
         progress=progress_bar,
     )
@@ -82,13 +85,15 @@ def segstats(
     for at, name in enumerate(names, 1):
         comparisons[name] = comparison = compare_tallies(truth, tally(at))
         print(f"{name}: {comparison.summary(top)}", file=sys.stderr if as_json else sys.stdout, flush=True)
-    models = [{"real": real, "generated": name} | found.to_dict() for name, found in comparisons.items()]
+    models = [
+        {"real": real, "generated": name} | comparisons[name].to_dict() | skipped_counts(real=sides[0], generated=side)
+        for name, side in zip(names, sides[1:], strict=True)
+    ]
     results = json.dumps(models[0] if len(models) == 1 else {"models": models})
     if as_json:
         print(results)
     if outdir is not None:
-        with atomic_path(outdir / RESULTS, overwrite=overwrite) as partial:
-            partial.write_text(results + "\n")
+        write_file(outdir / RESULTS, results + "\n", overwrite=overwrite)
         save_figure(plot_comparisons(comparisons, top), outdir / PLOT, overwrite=overwrite)
         print(outdir / PLOT, file=sys.stderr if as_json else sys.stdout)
 

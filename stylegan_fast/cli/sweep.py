@@ -8,7 +8,7 @@ import typer
 
 from stylegan_fast.cli import options
 from stylegan_fast.cli.metric_options import with_metric_options
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, printable
 
 
 @with_metric_options
@@ -29,7 +29,6 @@ def sweep(
     from stylegan_fast.progress import rank_progress_bar
     from stylegan_fast.ranks import torchrun_ranks
     from stylegan_fast.sweeping.folder import REPORT
-    from stylegan_fast.sweeping.table import printable
 
     def say(line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)

@@ -19,7 +19,7 @@ from stylegan_fast.data.labels import checked_labels
 from stylegan_fast.data.pixels import MODES, plain_mask, to_pixels
 from stylegan_fast.data.store import OpenedFile, Store
 from stylegan_fast.errors import InputError
-from stylegan_fast.sampling.encoding import to_pillow
+from stylegan_fast.pictures import to_pillow
 
 MAX_INFLATED_BYTES = 4 * 2**30
 _IMAGE_KEYS = ("images", "masks", "arr_0")

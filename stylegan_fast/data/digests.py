@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from stylegan_fast.batching import in_batches
 from stylegan_fast.checkpoints.download import cache_folder
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import write_file
+from stylegan_fast.fingerprints import file_fingerprint
 from stylegan_fast.progress import progress_bar
 
 # A second write within one tick of the file system's clock would leave the same times. FAT's tick is two seconds.
@@ -24,6 +25,12 @@ def stamp(path: str) -> bytes:
     return _stamp(path, os.stat(path))  # noqa: PTH116
 
 
+def settled_stamp(path: str) -> bytes | None:
+    """None for a file so new that it could change again and keep its stamp."""
+    now, status = time.time(), os.stat(path)  # noqa: PTH116
+    return _stamp(path, status) if now - status.st_ctime > SETTLING_SECONDS else None
+
+
 def digest_files(paths: Sequence[str]) -> bytes:
     """One hash of the files' contents, in order. Only files that are new or have changed are read."""
     place = os.path.commonpath([os.path.abspath(path) for path in paths])  # noqa: PTH100
@@ -33,14 +40,13 @@ def digest_files(paths: Sequence[str]) -> bytes:
         known = _parse(record.read_bytes())
 
     def digest_of(path: str) -> bytes:
-        now, status = time.time(), os.stat(path)  # noqa: PTH116
-        key = _stamp(path, status)
+        lasting = settled_stamp(path)
+        key = lasting or stamp(path)
         if (digest := known.get(key)) is None:
-            with open(path, "rb") as file:  # noqa: PTH123
-                digest = hashlib.file_digest(file, "sha256").digest()
+            digest = bytes.fromhex(file_fingerprint(path))
             if stamp(path) != key:
                 raise InputError(f"{path} changed while it was being read")
-        if now - status.st_ctime > SETTLING_SECONDS:
+        if lasting:
             settled[key] = digest
         return digest
 
@@ -54,10 +60,8 @@ def digest_files(paths: Sequence[str]) -> bytes:
         if len(known) < 4 * len(settled) + 1000:  # other selections from this folder keep their entries, within reason
             settled = known | settled
         with contextlib.suppress(OSError):  # a read-only cache costs time, not correctness
-            record.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_path(record, overwrite=True) as partial:
-                table = b"".join(key + digest for key, digest in settled.items())
-                partial.write_bytes(hashlib.sha256(table).digest() + table)
+            table = b"".join(key + digest for key, digest in settled.items())
+            write_file(record, hashlib.sha256(table).digest() + table, overwrite=True)
     return whole.digest()
 
 

@@ -17,7 +17,7 @@ from stylegan_fast.batching import in_batches, require_positive
 from stylegan_fast.data.decoding import MAX_PIXELS
 from stylegan_fast.data.pixels import MODES, to_pixels
 from stylegan_fast.data.store import Store, blaming
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, UnreadableImageError
 from stylegan_fast.progress import progress_bar
 
 MAX_WORKERS = 32
@@ -31,13 +31,13 @@ class ImageSet:
     """Made by `open_images`.
 
     `labels` is None, int64 [N] classes or float32 [N, width] vectors. `label_names` is None or names the classes.
-    `skipped` has a message for each image that `skip_unreadable` left out.
+    `skipped` has a message for each image that `skip_unreadable` left out, and `checked` says that it has looked.
     """
 
     def __init__(self, stores: Sequence[Store], description: str, skipped: dict[int, str] | None = None) -> None:
         self._stores, self.description = stores, description
         self._starts = [0, *itertools.accumulate(map(len, stores))]
-        self._left_out = skipped or {}
+        self._left_out, self.checked = skipped or {}, skipped is not None
         self._kept = np.delete(np.arange(self._starts[-1]), list(skipped)) if skipped else None
         self.skipped = list(self._left_out.values())
         self.labels: np.ndarray | None = None
@@ -97,31 +97,28 @@ class ImageSet:
     def masks(self, indices: Iterable[int] | None = None) -> Iterator[np.ndarray]:
         """Each image's stored integers [H, W], such as palette indices, at its own size."""
 
-        def read(index: int) -> np.ndarray:
-            store, place = self._locate(index)
-            with blaming(store.name(place)):
-                return store.mask(place)
+        return _in_order(self._mask, range(len(self)) if indices is None else indices)
 
-        return _in_order(read, range(len(self)) if indices is None else indices)
-
-    def readable(self) -> "ImageSet":
-        """This set without the images that cannot be decoded. Finding them takes a pass over all."""
+    def readable(self, as_masks: bool = False) -> "ImageSet":
+        """This set without the images that cannot be decoded. Finding them takes a pass over all, made only once."""
+        if self.checked:
+            return self
 
         def problem(index: int) -> str | None:
             try:
-                self._pixels(index, 1, 3)
-            except InputError as error:
+                self._mask(index) if as_masks else self._pixels(index, 1, 3)
+            except UnreadableImageError as error:
                 return str(error)
             return None
 
-        skipped = dict(self._left_out)
+        skipped = {}
         with progress_bar("Checking images") as progress:
             for index, message in enumerate(_in_order(problem, range(len(self)))):
                 if message is not None:
-                    skipped[index if self._kept is None else int(self._kept[index])] = message
+                    skipped[index] = message
                 progress(index + 1, len(self))
-        if len(skipped) == self._starts[-1]:
-            raise InputError(f"no image in {self.description} can be read; {next(iter(skipped.values()))}")
+        if len(skipped) == len(self):
+            raise UnreadableImageError(f"no image in {self.description} can be read; {skipped[0]}")
         return ImageSet(self._stores, self.description, skipped)
 
     def _decoded(self, groups: Iterable[list[int]], batch_size: int, size: int, channels: int) -> Iterator[np.ndarray]:
@@ -145,6 +142,11 @@ class ImageSet:
         with blaming(store.name(place)), store.picture(place, size) as picture:
             return to_pixels(picture, size, channels)
 
+    def _mask(self, index: int) -> np.ndarray:
+        store, place = self._locate(index)
+        with blaming(store.name(place)):
+            return store.mask(place)
+
     def _locate(self, index: int) -> tuple[Store, int]:
         index = operator.index(index)
         if not 0 <= index < len(self):
@@ -153,6 +155,11 @@ class ImageSet:
             index = int(self._kept[index])
         part = bisect.bisect_right(self._starts, index) - 1
         return self._stores[part], index - self._starts[part]
+
+
+def skipped_counts(**sides: object) -> dict[str, int]:
+    """For a result to record: `<side>_skipped` for each side that is an image set with images left out."""
+    return {f"{name}_skipped": len(it.skipped) for name, it in sides.items() if isinstance(it, ImageSet) and it.skipped}
 
 
 def usable_cores() -> int:
@@ -175,6 +182,5 @@ def _in_order(function: Callable[..., T], items: Iterable[object], ahead: int | 
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(
-            wait=False, cancel_futures=True
-        )  # the garbage collector may run this on one of the pool's threads
+        # No waiting: the garbage collector may run this on one of the pool's threads.
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -19,10 +19,10 @@ from stylegan_fast.data.decoding import SUFFIXES
 from stylegan_fast.data.folders import Files, Folder, files_under
 from stylegan_fast.data.image_set import ImageSet
 from stylegan_fast.data.lmdb import LMDB_FILE, MAGIC, Lmdb
+from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, printable
 from stylegan_fast.files import user_path
-from stylegan_fast.sampling.manifest import read_settings
 
 _One: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor | Image.Image
 ImageSource: TypeAlias = _One | Iterable[_One] | ImageSet
@@ -32,15 +32,18 @@ _GRID = "grid.png"
 _SAMPLES = r"(seed|proj)\.(png|jpg)\.json"  # the manifests of loose images
 
 
-def open_images(source: ImageSource, *, skip_unreadable: bool = False) -> ImageSet:
-    """A folder, archive, NumPy file, image file, glob, uint8 array or Pillow image, or several of these in order."""
+def open_images(source: ImageSource, *, skip_unreadable: bool = False, as_masks: bool = False) -> ImageSet:
+    """A folder, archive, NumPy file, image file, glob, uint8 array or Pillow image, or several of these in order.
+
+    With `as_masks`, the images to skip are those that `ImageSet.masks` cannot read.
+    """
     images = source if isinstance(source, ImageSet) else _open(source)
-    if skip_unreadable:
-        images = images.readable()
+    if skip_unreadable and not images.checked:
+        images = images.readable(as_masks)
         if images.skipped:
             total = len(images) + len(images.skipped)
             summary = f"Skipped {len(images.skipped):,} of {total:,} images in {images.description}:"
-            print(summary, *images.skipped[:10], sep="\n  ", file=sys.stderr)
+            print(summary, *map(printable, images.skipped[:10]), sep="\n  ", file=sys.stderr)
     return images
 
 

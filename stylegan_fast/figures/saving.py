@@ -11,6 +11,7 @@ from pathlib import Path
 from PIL import GifImagePlugin, Image
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.extras import import_extra
 from stylegan_fast.files import atomic_path, user_path
 
 _MAX_FPS = {".gif": 50, ".mp4": 240}  # browsers slow a GIF down if its frames are shorter than 20 ms
@@ -66,10 +67,7 @@ def _write_gif(frames: Iterator[Image.Image], path: Path, fps: float) -> None:
 
 
 def _write_mp4(frames: Iterator[Image.Image], path: Path, fps: float) -> None:
-    try:
-        from imageio_ffmpeg import get_ffmpeg_exe
-    except ImportError:
-        raise InputError("MP4 needs the video extra: pip install 'stylegan-fast[video]'; GIF needs nothing") from None
+    executable = import_extra("imageio_ffmpeg", "video", "MP4, unlike GIF,").get_ffmpeg_exe()
     first = next(frames)
     # imageio's own writer ignores ffmpeg's exit status, so a full disk would leave a broken file and no error.
     arguments = (
@@ -77,7 +75,7 @@ def _write_mp4(frames: Iterator[Image.Image], path: Path, fps: float) -> None:
         "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2,scale=out_color_matrix=bt709 -colorspace bt709 "
         "-c:v libx264 -crf 17 -pix_fmt yuv420p -movflags +faststart -f mp4"
     )
-    command = [get_ffmpeg_exe(), *arguments.split(), f"file:{path}"]
+    command = [executable, *arguments.split(), f"file:{path}"]
     with tempfile.TemporaryFile() as log:
         with (
             contextlib.suppress(BrokenPipeError),

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.sampling.encoding import to_pillow
+from stylegan_fast.pictures import to_pillow
 from stylegan_fast.sampling.outputs import MAX_PICTURE_PIXELS
 
 PAPER, INK, FAINT_INK, RULE = "white", "#1a1a1a", "#555555", "#b4b4b4"

@@ -1,16 +1,18 @@
 """Each image's folder of results, and the record that lets a later run skip it and never mix with it."""
 
 import collections
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path, refuse_existing
+from stylegan_fast.files import refuse_existing
+from stylegan_fast.records import RecordFile
 
-KIND, VERSION = "stylegan-fast inversion", 1
+FORMAT = RecordFile(
+    "stylegan-fast inversion", 1, "an inversion's record", {"source": str, "settings": dict, "errors": dict}
+)
 RECORD, TARGET, PICTURE = "inversion.json", "target.png", "proj.png"
 LATENTS, PERTURBED = "projected_w.npz", "layerwise.npz"
 OUTPUTS = (TARGET, PICTURE, LATENTS, PERTURBED, "proj.gif", "proj.mp4")
@@ -33,22 +35,7 @@ def is_output(path: Path, outdir: Path) -> bool:
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
-    path = folder / RECORD
-    try:
-        record = json.loads(path.read_bytes())
-        if record["kind"] != KIND:
-            raise ValueError
-        if record["version"] <= VERSION:
-            return {"source": record["source"], "settings": dict(record["settings"]), "errors": dict(record["errors"])}
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged, or is not an inversion's record; remove it or choose another folder"
-        ) from None
-    raise InputError(
-        f"{path} has version {record['version']}, and this release reads up to {VERSION}; upgrade stylegan-fast"
-    )
+    return FORMAT.read(folder / RECORD)
 
 
 def is_finished(folder: Path, settings: dict[str, Any], files: Sequence[str]) -> bool:
@@ -71,8 +58,7 @@ def begin(folder: Path, record: dict[str, Any], files: Sequence[str]) -> None:
     folder.mkdir(exist_ok=True)
     for name in files if read_record(folder) is None else OUTPUTS:
         (folder / name).unlink(missing_ok=True)
-    with atomic_path(folder / RECORD, overwrite=True) as partial:
-        partial.write_text(json.dumps({"kind": KIND, "version": VERSION, **record}, indent=2) + "\n")
+    FORMAT.write(folder / RECORD, **record)
 
 
 def _stem(name: str) -> str:

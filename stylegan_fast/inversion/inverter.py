@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from stylegan_fast.batching import choose_batch_size, require_positive
 from stylegan_fast.errors import InputError
+from stylegan_fast.inversion.encoder import find_encoder
 from stylegan_fast.inversion.objective import PERCEPTUAL_SIZE, Objective, pixel_errors
 from stylegan_fast.inversion.optimiser import Optimiser
 from stylegan_fast.inversion.spaces import LatentSpace, PerturbationSpace, Point, StyleSpace
@@ -183,16 +184,12 @@ class Inverter:
 
     def _own_lpips(self, given: LPIPS | None) -> LPIPS:
         lpips = LPIPS(precision=self.G.precision) if given is None else copy.deepcopy(given)
-        lpips.spatial = False
         return lpips.to(self.G.device, self.space.mean.dtype).requires_grad_(False)
 
     def _own_encoder(self, encoder: EncoderLike, cut: int | None) -> nn.Module:
         if isinstance(encoder, nn.Module):
-            return (
-                copy.deepcopy(encoder).to(self.G.device, torch.float32).eval()
-            )  # batch norm would tie the images together
-        from stylegan_fast.inversion.encoder import find_encoder
-
+            # In training mode, batch norm would tie the images together.
+            return copy.deepcopy(encoder).to(self.G.device, torch.float32).eval()
         return find_encoder(self.G, encoder, cut=cut)
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from stylegan_fast.data import ImageSet
+from stylegan_fast.batching import one_or_several
+from stylegan_fast.data import ImageSet, skipped_counts
 from stylegan_fast.errors import InputError
 from stylegan_fast.inversion.inverter import Inverter
 from stylegan_fast.inversion.results import inversions
@@ -46,6 +47,7 @@ class Missing:
     comparison: Comparison  # of the whole sets
     names: Sequence[str]
     examples: Sequence[Example]  # none if no class is dropped
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)  # as `skipped_counts` gives them
 
     @property
     def losses(self) -> list[ClassLoss]:
@@ -79,7 +81,7 @@ class Missing:
             for it in self.examples
         ]
         losses = [loss._asdict() for loss in self.losses]
-        return {"losses": losses, "examples": examples, "statistics": self.comparison.to_dict()}
+        return {"losses": losses, "examples": examples, "statistics": self.comparison.to_dict(), **self.skipped}
 
 
 def find_missing(
@@ -105,7 +107,7 @@ def find_missing(
             `perceptual_weight`, and `method`, which is "layerwise" because the freer ones can paint in what is missing.
     """
     require_generator(G)
-    only = [only] if isinstance(only, str | int) else only
+    only = None if only is None else one_or_several(only)
     count = len(only) if only else top
     if not (1 <= count <= MAX_CLASSES and 1 <= count * examples <= MAX_EXAMPLES):
         raise InputError(
@@ -133,7 +135,7 @@ def find_missing(
         for batch in inversions(inverter, images, [indices[row] for row in rows], progress) if rows else ():
             for name, *pair, error in zip(batch.names, batch.targets, batch.images, batch.pixel_errors, strict=True):
                 found.append(_example(tallier, name, list(rows.values())[len(found)], torch.stack(pair), float(error)))
-    return Missing(comparison, tally.names, found)
+    return Missing(comparison, tally.names, found, skipped_counts(real=images, generated=generated))
 
 
 def _richest(areas: np.ndarray, classes: Sequence[int], count: int) -> dict[int, int]:

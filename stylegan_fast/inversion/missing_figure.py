@@ -1,6 +1,5 @@
 """Drawing what is missing: images, reconstructions, their segmentations, and the area that each class loses."""
 
-import io
 import itertools
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from PIL import Image
 from stylegan_fast.errors import InputError
 from stylegan_fast.figures.sheet import PAPER, Group, Sheet, tile_size
 from stylegan_fast.inversion.missing import MAX_CLASSES, ClassLoss, Missing
+from stylegan_fast.pictures import chart_image
 
 _OTHER = (225, 225, 225)  # classes too small to be listed
 
@@ -58,5 +58,4 @@ def _chart(losses: Sequence[ClassLoss], palette: np.ndarray, width: int) -> Imag
     notes = [f"{loss.lost:.0%} lost; area {loss.real:.1f}% to {loss.reconstructed:.1f}%" for loss in losses]
     panel.secondary_yaxis("right").set_yticks(places, notes)
     panel.set(xlim=(-12, 100), ylim=(len(losses) - 0.4, -0.6), xlabel="share of its pixels lost, %")
-    figure.savefig(drawn := io.BytesIO(), format="png")
-    return Image.open(drawn).convert("RGB")
+    return chart_image(figure)

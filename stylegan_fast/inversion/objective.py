@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stylegan_fast.perception import unpaired
 from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
 
 PERCEPTUAL_SIZE = 256  # larger images are box-averaged to this
@@ -34,13 +33,9 @@ class Objective:
     def __init__(self, lpips: LPIPS | None, weight: float) -> None:
         self.lpips, self.weight = lpips, weight
 
-    @torch.no_grad()
     def prepare(self, targets: Tensor) -> list[Tensor]:
-        """What every step needs of the targets. A CPU keeps their features, which spares a third of VGG's work."""
-        if self.lpips is None:
-            return [targets]
-        view = perceptual_view(targets)
-        return [targets, view, *(self._features(view) if targets.device.type == "cpu" else ())]
+        """What every step needs of the targets."""
+        return [targets] if self.lpips is None else [targets, *self.lpips.prepare_targets(perceptual_view(targets))]
 
     def __call__(self, images: Tensor, prepared: Sequence[Tensor]) -> Tensor:
         images = forgive_overshoot(images, prepared[0])
@@ -50,12 +45,4 @@ class Objective:
     def distances(self, images: Tensor, prepared: Sequence[Tensor]) -> Tensor:
         """LPIPS, [N]."""
         assert self.lpips is not None
-        _, view, *known = prepared
-        if not known:
-            return self.lpips(perceptual_view(images), view).flatten()
-        stages = zip(self._features(perceptual_view(images)), known, self.lpips.channel_weights, strict=True)
-        return torch.stack([((a - b).square().mean((1, 2)) * weights).sum(1) for a, b, weights in stages]).sum(0)
-
-    def _features(self, view: Tensor) -> list[Tensor]:
-        assert self.lpips is not None
-        return list(unpaired._features(self.lpips._plan(view, False), view))
+        return self.lpips.to_targets(perceptual_view(images), prepared[1:])

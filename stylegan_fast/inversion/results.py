@@ -12,6 +12,7 @@ from stylegan_fast.errors import NonFiniteImageError
 from stylegan_fast.inversion.inverter import Inverter, Search, Watcher, joined
 from stylegan_fast.inversion.targets import open_targets, target_batches
 from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.pictures import to_floats
 from stylegan_fast.progress import Progress
 from stylegan_kernels import to_uint8
 
@@ -81,7 +82,7 @@ def inversions(
 
 def _inversion(inverter: Inverter, names: list[str], decoded: np.ndarray, watcher: Watcher) -> Inversion:
     targets = torch.tensor(decoded)
-    fit = inverter.fit(targets.to(inverter.G.device).permute(0, 3, 1, 2) / 127.5 - 1, watcher)
+    fit = inverter.fit(to_floats(targets.to(inverter.G.device)), watcher)
     for name, finite in zip(names, fit.images.flatten(1).isfinite().all(1).tolist(), strict=True):
         if not finite:
             raise NonFiniteImageError(f"{name}: its reconstruction is not finite; check the network's weights")

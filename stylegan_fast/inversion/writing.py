@@ -1,27 +1,26 @@
 """Inverting images into a folder. Each batch is saved as it ends, and a second run does only what is left."""
 
-import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
 
 from stylegan_fast.data import ImageSet, ImageSource
 from stylegan_fast.errors import InputError
 from stylegan_fast.figures.saving import save_video
-from stylegan_fast.files import atomic_path, user_path
+from stylegan_fast.files import atomic_path, sole_writer, user_path
+from stylegan_fast.fingerprints import fingerprint, network_fingerprint
 from stylegan_fast.inversion import folders
 from stylegan_fast.inversion.inverter import Inverter, Search
 from stylegan_fast.inversion.results import Inversion, inversions
 from stylegan_fast.inversion.targets import open_targets, target_batches
 from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.pictures import to_pillow
 from stylegan_fast.progress import Progress
-from stylegan_fast.sampling.encoding import to_pillow, write_png
-from stylegan_fast.sampling.manifest import fingerprint
+from stylegan_fast.sampling.encoding import write_png
 from stylegan_kernels import to_uint8
 
 VIDEO_FRAMES, VIDEO_FPS = 50, 10
@@ -68,7 +67,7 @@ def write_inversions(
     files += [f"proj.{video}"] if video else []
     shared = _settings(inverter)
     settings = [shared | {"target": digest} for digest in digests]
-    with _locked(outdir):
+    with sole_writer(outdir / ".invert.lock", f"inverting into {outdir}"):
         # Copies of one picture under one stem share a folder, and so the work.
         firsts = sorted({place: at for at, place in reversed(list(enumerate(places)))}.values())
         left = [at for at in firsts if not _is_done(places[at], settings[at], files, overwrite)]
@@ -132,18 +131,16 @@ def _places(targets: ImageSet, names: Sequence[str], digests: Sequence[str], out
 
 def _settings(inverter: Inverter) -> dict[str, Any]:
     """What decides a result, besides the target."""
-    encoder = hashlib.sha256()
-    for tensor in inverter.encoder.state_dict().values() if inverter.encoder is not None else ():
-        encoder.update(tensor.cpu().float().numpy().tobytes())
+    encoder = inverter.encoder
     return {
-        "network": fingerprint(inverter.G),
+        "network": network_fingerprint(inverter.G),
         "method": inverter.method,
         "steps": inverter.steps,
         "cut": inverter.split.cut,
         "class": inverter.label,
         "seed": inverter.seed,
         "perceptual_weight": inverter.objective.weight,
-        "encoder": None if inverter.encoder is None else encoder.hexdigest(),
+        "encoder": None if encoder is None else fingerprint(t.float() for t in encoder.state_dict().values()),
     }
 
 
@@ -152,14 +149,3 @@ def _is_done(folder: Path, settings: dict[str, Any], files: Sequence[str], overw
         folders.read_record(folder)  # one that cannot be read is refused now, and not after the work
         return False
     return folders.is_finished(folder, settings, files)
-
-
-@contextlib.contextmanager
-def _locked(outdir: Path) -> Iterator[None]:
-    outdir.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(outdir / ".invert.lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"another run is inverting into {outdir}; wait, or choose another folder") from None
-    with lock:
-        yield

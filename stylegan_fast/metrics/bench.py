@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.data import ImageSet, open_images
+from stylegan_fast.batching import one_or_several
+from stylegan_fast.data import ImageSet, open_images, skipped_counts
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.metrics.statistics import Arrays, Statistics, cached
@@ -65,7 +65,7 @@ class Bench:
             raise InputError(
                 "this metric compares with real images; pass --data (data=), or --statistics (statistics=)"
             )
-        return open_images(self._data)
+        return open_images(self._data, skip_unreadable=self.options.get("skip_unreadable", False))
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -74,6 +74,10 @@ class Bench:
     @property
     def labelled(self) -> bool:
         return self._data is not None and self.data.labels is not None
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        return {} if self._data is None else skipped_counts(real=self.data)
 
     def real_identity(self, kind: str) -> str:
         """The fingerprint of the real images, or of those that the user's statistics of this kind were made from."""
@@ -129,7 +133,9 @@ class Bench:
 
         def from_images() -> Arrays:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                return compute(self._real_batches(kind, shape, self._choose(count, seed, label), activation))
+                return compute(
+                    self._real_batches(kind, shape, choose_images(self.data, count, seed, label), activation)
+                )
 
         if key not in self.statistics:
             given = self._given(kind)
@@ -149,20 +155,6 @@ class Bench:
         for batch in images.batches(batch_size, size=height, indices=indices, channels=channels):
             pixels = torch.from_numpy(batch if batch.flags.writeable else batch.copy())
             yield (pixels.pin_memory() if self.device.type == "cuda" else pixels).to(self.device, non_blocking=True)
-
-    @staticmethod
-    def shuffled(count: int, seed: int) -> np.ndarray:
-        return np.random.RandomState(seed).permutation(count)
-
-    def _choose(self, count: int | None, seed: int, label: int | None) -> list[int]:
-        """Not the first few, which may all be of one class."""
-        order, labels = self.shuffled(len(self.data), seed), self.data.labels
-        if label is not None and labels is not None:
-            order = order[(labels if labels.ndim == 1 else labels.argmax(1))[order] == label]
-        if len(order) < 2:
-            which = "" if label is None else f" of class {label}"
-            raise InputError(f"{self.data.description}: a metric needs at least 2 images{which}, not {len(order)}")
-        return np.sort(order[:count]).tolist()
 
     def _real_batches(
         self, kind: str, shape: tuple[int, int, int], indices: list[int], activation: int
@@ -186,10 +178,25 @@ class Bench:
 
     def _load_given(self) -> dict[Path, Statistics]:
         given, files = self.options.get("statistics", ()), []
-        for path in map(user_path, [given] if isinstance(given, str | os.PathLike) else given):
+        for path in map(user_path, one_or_several(given)):
             # Hidden files are other programs' litter, or half-written.
             files += (sorted(path.glob("[!.]*.safetensors")) if path.is_dir() else None) or [path]
         return {path: Statistics.load(path) for path in files}
+
+
+def shuffled(count: int, seed: int) -> np.ndarray:
+    return np.random.RandomState(seed).permutation(count)
+
+
+def choose_images(images: ImageSet, count: int | None, seed: int, label: int | None = None) -> list[int]:
+    """The head of a seeded shuffle, in the set's order: the first few may all be of one class."""
+    order, labels = shuffled(len(images), seed), images.labels
+    if label is not None and labels is not None:
+        order = order[(labels if labels.ndim == 1 else labels.argmax(1))[order] == label]
+    if len(order) < 2:
+        which = "" if label is None else f" of class {label}"
+        raise InputError(f"{images.description}: a metric needs at least 2 images{which}, not {len(order)}")
+    return np.sort(order[:count]).tolist()
 
 
 def _mismatch(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.metrics.strict import assigned, strict_float32
+from stylegan_fast.metrics.strict import strict_float32
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.synthesis import SynthesisNetwork
+from stylegan_fast.scopes import assigned, evaluating
 from stylegan_kernels import use_backend
 
 _HALVES = (("mapping", "synthesis"), ("g_mapping", "g_synthesis"), ("style", "generator"))
@@ -65,7 +66,7 @@ class AnyGenerator:
         with (
             torch.random.fork_rng([] if self.device.type == "cpu" else [self.device], device_type=self.device.type),
             strict_float32(self.device),
-            assigned(self.modules, "training", False),
+            evaluating(self.G),
             assigned(self.noise_switches, "randomize_noise", self.noise_mode == "random"),
             assigned({executor for executor in executors if isinstance(executor, Executor)}, "precision", "float32"),
             # A function may hide one of our own generators, which would pick float16 where the kernels run.

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from stylegan_fast.batching import require_positive
+from stylegan_fast.batching import one_or_several, require_positive
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
@@ -60,6 +60,7 @@ class Evaluator:
         batch_size: by default, chosen from the networks and the device.
         progress: takes a stage's description and gives a context, as `progress_bar` does.
         options: settings, which change every metric that has them, and the metrics' own keywords. None is unset.
+            `skip_unreadable` leaves out the real images that cannot be read.
     """
 
     def __init__(
@@ -73,12 +74,12 @@ class Evaluator:
         progress: ProgressBars | None = None,
         **options: Any,
     ) -> None:
-        given = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+        given = one_or_several(metrics)
         split = (re.findall(r"[^,;\s]+", item) or [""] if isinstance(item, str) else [item] for item in given or [""])
         presets = [find_metric(item) for item in itertools.chain.from_iterable(split)]
         options = {name: value for name, value in options.items() if value is not None}
         known = {name for metric in (*presets, *METRICS.values()) for name in (*vars(metric), *_keywords(metric))}
-        if unknown := options.keys() - known - {"vgg"}:
+        if unknown := options.keys() - known - {"vgg", "skip_unreadable"}:
             raise InputError(f"no metric has a setting or option called {min(unknown)!r}")
         self.metrics: dict[str, AnyMetric] = {}
         for preset in presets:
@@ -98,9 +99,9 @@ class Evaluator:
         if isinstance(metric, PassMetric):
             found = self.bench.once(("settings", name), lambda: metric.settings(self.bench))
             # Even a metric that compares with nothing depends on the real set if it borrows that one's labels.
-            return (
-                found | {"data": self.bench.fingerprint} if metric.labels == "data" and self.bench.labelled else found
-            )
+            if metric.labels == "data" and self.bench.labelled:
+                found = found | {"data": self.bench.fingerprint}
+            return found | self.bench.skipped if "data" in found else found
         if isinstance(metric, path_length.PathLength):
             lpips = self._lpips() or path_length.default_lpips(self.bench.device, torch.float32, self.bench.precision)
             return own_settings(metric) | {"lpips": path_length.lpips_identity(lpips)}

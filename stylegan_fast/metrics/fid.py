@@ -101,7 +101,7 @@ class FrechetDistance(PassMetric):
             shape,
             compute,
             count=self.real_samples if isinstance(self.real_samples, int) else None,
-            label=self.labels if isinstance(self.labels, int) else None,
+            label=self.label,
             activation=network.activation,
         )
         home = float64_home(bench.device)

@@ -1,6 +1,5 @@
 """Drawing how the pairs' path lengths are spread."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics.metric import Result
 from stylegan_fast.metrics.trimming import kept_range
+from stylegan_fast.pictures import chart_image
 
 
 def histogram(results: Sequence[Result]) -> Image.Image:
@@ -33,5 +33,4 @@ def histogram(results: Sequence[Result]) -> Image.Image:
         panel.spines[["top", "right"]].set_visible(False)
     panels[-1].set_xlabel("path length of a pair")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(drawn := io.BytesIO(), format="png")
-    return Image.open(drawn).convert("RGB")
+    return chart_image(figure)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stylegan_fast.data.image_set import usable_cores
-from stylegan_fast.errors import InputError
+from stylegan_fast.extras import import_extra
 
 MAX_FIT_BYTES = 16 * 2**30  # for all the fits that run at once; and at most a quarter of the machine's memory
 _BYTES_A_VALUE = 24  # scikit-learn's float64 matrix, and liblinear's copy as (index, value) pairs
@@ -45,11 +45,7 @@ def is_two_sided(logits: np.ndarray) -> bool:
 
 
 def require_svm() -> Any:
-    try:
-        from sklearn.svm import LinearSVC
-    except ImportError:
-        raise InputError("separability needs scikit-learn: pip install 'stylegan-fast[separability]'") from None
-    return LinearSVC
+    return import_extra("sklearn.svm", "separability", "linear separability").LinearSVC
 
 
 def fit_hyperplane(latents: np.ndarray, logits: np.ndarray, kept: np.ndarray) -> Fit:

@@ -44,7 +44,7 @@ class Result:
         return self.value
 
     def __str__(self) -> str:
-        error = "" if self.standard_error is None else f" +/- {float(f'{self.standard_error:.2g}'):g}"
+        error = "" if self.standard_error is None else f" +/- {significant(self.standard_error, 2)}"
         return f"{self.metric} {self.value:.6g}{error}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -108,6 +108,11 @@ class PassMetric(abc.ABC):
         vars(self).update(samples=checked_count("samples", self.samples), seed=check_seed(self.seed))
 
     @property
+    def label(self) -> int | None:
+        """The one class that is asked for. Real images that have classes are then limited to it."""
+        return self.labels if isinstance(self.labels, int) else None
+
+    @property
     def tally_key(self) -> Hashable:
         """Metrics of one pass with equal keys and sample counts share a tally."""
         return self
@@ -119,6 +124,11 @@ class PassMetric(abc.ABC):
     @abc.abstractmethod
     def start(self, bench: "Bench", subject: "Subject") -> Tally:
         """An empty tally. It must exchange nothing with other ranks."""
+
+
+def significant(value: float, digits: int) -> str:
+    """Rounded to so many digits. Unlike the format `.2g`, it writes 190 and not 1.9e+02."""
+    return f"{float(f'{value:.{digits}g}'):g}"
 
 
 def own_settings(metric: Metric | PassMetric) -> dict[str, Any]:

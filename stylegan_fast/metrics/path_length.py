@@ -15,6 +15,7 @@ from torch import Tensor
 from stylegan_fast.batching import require_positive
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
+from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.latents import check_seed, one_hot_labels
 from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
 from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings
@@ -23,7 +24,7 @@ from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
 from stylegan_fast.models.arguments import as_tensor
 from stylegan_fast.models.noise import choose_noise
 from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
-from stylegan_fast.perception.vgg_weights import VGG_VARIABLE, fingerprint
+from stylegan_fast.perception.vgg_weights import VGG_VARIABLE
 
 VGG_SIZE = 256  # larger images are averaged down towards this
 EPSILONS = (1e-8, 1.0)  # below this, float64 cannot tell t + epsilon from t well enough

@@ -3,25 +3,24 @@
 import abc
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from stylegan_fast.batching import choose_batch_size
-from stylegan_fast.data import ImageSet
+from stylegan_fast.data import ImageSet, skipped_counts
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.latents import one_hot_labels
+from stylegan_fast.metrics.bench import Bench, shuffled
 from stylegan_fast.metrics.conventions import AnyGenerator
 from stylegan_fast.metrics.differences import NOISE_GROUP
 from stylegan_fast.metrics.metric import PassMetric
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.models.executor import require_finite
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.pictures import to_floats
 from stylegan_kernels import to_uint8
-
-if TYPE_CHECKING:
-    from stylegan_fast.metrics.bench import Bench
 
 
 class Samples(NamedTuple):
@@ -50,7 +49,7 @@ class Subject(abc.ABC):
         """How many samples the metric gets, over all ranks."""
         return min(metric.samples, self.limit or metric.samples)
 
-    def batch_size(self, bench: "Bench", activation: int) -> int:
+    def batch_size(self, bench: Bench, activation: int) -> int:
         return bench.choose_batch_size(max(activation, 32 * self.shape[1] * self.shape[2]))
 
     @abc.abstractmethod
@@ -58,7 +57,7 @@ class Subject(abc.ABC):
         """Those numbers in order, with the metric's seed, labels and noise."""
 
 
-def choose_subject(G: Any, metric: PassMetric, bench: "Bench") -> Subject:
+def choose_subject(G: Any, metric: PassMetric, bench: Bench) -> Subject:
     if isinstance(G, ImageSet):
         return _Stored(G, bench)
     options = bench.options.get("synthesis_options") or {}
@@ -70,7 +69,7 @@ def choose_subject(G: Any, metric: PassMetric, bench: "Bench") -> Subject:
 
 
 class _Generated(Subject):
-    bench: "Bench"
+    bench: Bench
     group = 1  # samples are drawn in whole, aligned groups of this many
 
     def samples(self, metric: PassMetric, numbers: range, batch_size: int, floats: bool) -> Iterator[Samples]:
@@ -135,14 +134,14 @@ class _Generated(Subject):
 class _Ours(_Generated):
     """At the generator's own precision. Only a block's latents ever come from the host."""
 
-    def __init__(self, G: Generator, bench: "Bench") -> None:
+    def __init__(self, G: Generator, bench: Bench) -> None:
         self.G, self.bench = G, bench
         self.z_dim, self.w_dim, self.c_dim = G.z_dim, G.w_dim, G.c_dim
         self.shape = (G.img_channels, G.img_resolution, G.img_resolution)
         precision = "float64" if G.mapping.w_avg.dtype == torch.float64 else G.precision
         self.origin = {"precision": precision, "device": G.device.type}
 
-    def batch_size(self, bench: "Bench", activation: int) -> int:
+    def batch_size(self, bench: Bench, activation: int) -> int:
         return bench.batch_size or 1 << (choose_batch_size(self.G, None, activation).bit_length() - 1)
 
     def _conditions(self) -> contextlib.AbstractContextManager[Any]:
@@ -161,7 +160,7 @@ class _Foreign(_Generated):
 
     group = NOISE_GROUP
 
-    def __init__(self, generator: AnyGenerator, options: Mapping[str, Any], bench: "Bench") -> None:
+    def __init__(self, generator: AnyGenerator, options: Mapping[str, Any], bench: Bench) -> None:
         self.generator, self.bench, self.z_dim, self.c_dim = generator, bench, generator.z_dim, generator.c_dim
         (pair,) = seeded_pairs(0, range(1), self.z_dim, self.c_dim)
         with torch.no_grad(), self._conditions():
@@ -190,15 +189,16 @@ class _Foreign(_Generated):
 class _Stored(Subject):
     """Images that some generator made earlier, in a shuffled order: a metric may want fewer."""
 
-    def __init__(self, images: ImageSet, bench: "Bench") -> None:
+    def __init__(self, images: ImageSet, bench: Bench) -> None:
         self.images, self.bench, self.limit = images, bench, len(images)
         if self.limit < 2:
             raise InputError(f"a metric needs at least 2 generated images, not {self.limit}")
-        self.shape, self.origin = (3, images.size, images.size), {"generated": images.fingerprint()}
+        self.shape = (3, images.size, images.size)
+        self.origin = {"generated": images.fingerprint(), **skipped_counts(generated=images)}
 
     def samples(self, metric: PassMetric, numbers: range, batch_size: int, floats: bool) -> Iterator[Samples]:
-        order = self.bench.shuffled(len(self.images), metric.seed)[numbers.start : numbers.stop]
+        order = shuffled(len(self.images), metric.seed)[numbers.start : numbers.stop]
         first = numbers.start
         for pixels in self.bench.batches(self.images, order.tolist(), self.shape, batch_size):
-            yield Samples(first, pixels, pixels.permute(0, 3, 1, 2) / 127.5 - 1 if floats else None)
+            yield Samples(first, pixels, to_floats(pixels) if floats else None)
             first += len(pixels)

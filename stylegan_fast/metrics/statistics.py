@@ -13,7 +13,9 @@ import safetensors.numpy
 
 from stylegan_fast.checkpoints.download import cache_folder
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.files import write_file
+from stylegan_fast.fingerprints import json_fingerprint
+from stylegan_fast.records import versioned
 
 FORMAT, VERSION = "stylegan-fast statistics", 1
 
@@ -27,37 +29,33 @@ class Statistics(NamedTuple):
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         arrays = {name: np.array(array, order="C") for name, array in self.arrays.items()}
         header = {"format": FORMAT, "version": VERSION, "settings": self.settings, "sha256": _digest(arrays)}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(path, overwrite=overwrite) as partial:
-            partial.write_bytes(safetensors.numpy.save(arrays, {"statistics": json.dumps(header)}))
+        write_file(path, safetensors.numpy.save(arrays, {"statistics": json.dumps(header)}), overwrite=overwrite)
 
     @classmethod
     def load(cls, path: Path) -> "Statistics":
         if not path.is_file():
             raise InputError(f"{path}: no such file of statistics")
+        foreign = (
+            f"{path} is not a whole file of stylegan-fast's statistics. Other tools' files do not say what network "
+            "and resizing made them, so cannot be used; make one with `stylegan-fast metrics --save-statistics`"
+        )
         try:
-            with safetensors.safe_open(path, "numpy") as file:
-                header = json.loads(file.metadata()["statistics"])
-                if newer := header["version"] > VERSION:
-                    arrays = {}
-                else:
-                    arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-                    found, whole = cls(dict(header["settings"]), arrays), header["sha256"] == _digest(arrays)
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-            raise InputError(
-                f"{path} is not a whole file of stylegan-fast's statistics. Other tools' files do not say what network "
-                "and resizing made them, so cannot be used; make one with `stylegan-fast metrics --save-statistics`"
-            ) from None
-        if newer:
-            raise InputError(f"{path} is version {header['version']} of the statistics format; update stylegan-fast")
+            with (
+                safetensors.safe_open(path, "numpy") as file,
+                versioned((file.metadata() or {}).get("statistics", ""), VERSION, foreign, path) as header,
+            ):
+                arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+                found, whole = cls(dict(header["settings"]), arrays), header["sha256"] == _digest(arrays)
+        except safetensors.SafetensorError:
+            raise InputError(foreign) from None
         if not whole:
             raise InputError(f"{path} is damaged: its arrays do not match their checksum")
         return found
 
 
 def file_name(settings: Mapping[str, Any]) -> str:
-    key = hashlib.sha256(json.dumps([VERSION, settings], sort_keys=True).encode()).hexdigest()
-    return f"{settings['kind']}-{settings['image_shape'][-1]}px-{key[:24]}.safetensors"
+    key = json_fingerprint([VERSION, settings])
+    return f"{settings['kind']}-{settings['image_shape'][-1]}px-{key}.safetensors"
 
 
 def cached(settings: dict[str, Any], compute: Callable[[], Arrays]) -> Statistics:

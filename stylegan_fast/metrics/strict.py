@@ -1,20 +1,12 @@
 """Making someone else's code compute in true float32, and leaving everything as it was."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-
-@contextlib.contextmanager
-def assigned(owners: Iterable[Any], name: str, value: Any) -> Iterator[None]:
-    """Within the block, each owner's attribute `name` is `value`."""
-    with contextlib.ExitStack() as undo:
-        for owner in owners:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        yield
+from stylegan_fast.scopes import assigned
 
 
 @contextlib.contextmanager

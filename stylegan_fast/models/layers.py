@@ -119,10 +119,11 @@ class Chain:
         self.x, self.done = inputs.x, 0
         self.waiting: list[Step] = []
 
-    def add_blocks(self, blocks: Sequence[SynthesisBlock]) -> None:
-        for block in blocks:
-            if is_plain(block, SynthesisBlock):
-                self.add_layers([block.conv0, block.conv1])
+    def add_blocks(self, blocks: Sequence[SynthesisBlock], skip: int = 0) -> None:
+        """Without their first `skip` layers."""
+        for at, block in enumerate(blocks):
+            if (done := max(0, skip - 2 * at)) or is_plain(block, SynthesisBlock):
+                self.add_layers([block.conv0, block.conv1][done:])
             else:
                 self._flush()
                 self.x = block(self.x, self._take_ws(2), self.inputs.noise, self.force_fp32)

@@ -71,15 +71,15 @@ class SynthesisNetwork(GraphOwner):
             return require_finite(to_uint8(images), images.flatten(1).abs().amax(1))
         return images
 
-    def draw(self, chain: Chain, lod: float, uint8: bool) -> Tensor:
-        """Images at the size of the finest block that `lod` uses."""
+    def draw(self, chain: Chain, lod: float, uint8: bool, first: int = 0) -> Tensor:
+        """Images at the size of the finest block that `lod` uses. The chain holds the input of layer `first`."""
         *coarser, finest = self.blocks[: len(self.block_resolutions) - math.floor(lod)]
-        chain.add_blocks(coarser)
+        chain.add_blocks(coarser, first)
         fading = None
         if fade := lod - math.floor(lod):  # torch.compile gets `lod % 1` wrong once it makes `lod` symbolic
             assert coarser[-1].torgb is not None
             fading = F.interpolate(coarser[-1].torgb(chain.activation()), scale_factor=2)
-        chain.add_blocks([finest])
+        chain.add_blocks([finest], first - 2 * len(coarser))
         assert finest.torgb is not None
         images = chain.images(finest.torgb, uint8)
         return images if fading is None else images.lerp(fading, fade)

@@ -3,8 +3,6 @@
 import collections
 import contextlib
 import functools
-import hashlib
-import inspect
 import itertools
 import os
 import re
@@ -19,13 +17,15 @@ from torch import Tensor, nn
 from stylegan_fast.checkpoints import load_discriminator
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder, download
-from stylegan_fast.checkpoints.sources import NVIDIA_CREDIT
+from stylegan_fast.checkpoints.sources import NVIDIA_CREDIT, is_url
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
+from stylegan_fast.fingerprints import fingerprint, network_fingerprint
 from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.graphs import GraphCache
+from stylegan_fast.perception.functions import function_text
 from stylegan_fast.perception.pixel_attributes import PIXEL_ATTRIBUTES
-from stylegan_fast.sampling.manifest import fingerprint
+from stylegan_fast.scopes import evaluating
 
 OFFICIAL_URL = "https://nvlabs-fi-cdn.nvidia.com/stylegan/networks/metrics/"
 OFFICIAL = {  # CelebA's attributes, in the order that numbers NVIDIA's files
@@ -103,25 +103,17 @@ class Classifiers:
             return source(images.expand(-1, config.img_channels, -1, -1) if images.shape[1] == 1 else images)
 
         activation = max(width * (4 << level) ** 2 for level, width in enumerate(config.widths))
-        return Classifier(logits, fingerprint(source)[:16], config.img_resolution, activation)
+        return Classifier(logits, network_fingerprint(source)[:16], config.img_resolution, activation)
 
     def _of_function(self, name: str, function: Any) -> Classifier:
         def logits(images: Tensor) -> Any:
-            with contextlib.ExitStack() as undo:
-                for module in function.modules() if isinstance(function, nn.Module) else ():
-                    undo.callback(setattr, module, "training", module.training)
-                    module.training = False  # or batch norm and dropout would make a label depend on the batch
+            with evaluating(function):
                 return function(images.clone())  # others read the same images
 
-        # A function is known by its text, constants and weights; lacking weights, by what it makes of fixed images.
-        digest, named = hashlib.sha256(), function if hasattr(function, "__qualname__") else type(function)
-        with contextlib.suppress(OSError, TypeError):  # typed at a prompt, or built in
-            digest.update(inspect.getsource(named).encode())
-        digest.update(repr(_constants(function)).encode())
-        tensors = list(function.state_dict().values()) if isinstance(function, nn.Module) else []
-        for tensor in tensors or [self._probe(name, logits)]:
-            digest.update(tensor.detach().to("cpu", torch.float64).contiguous().numpy().data)
-        return Classifier(logits, digest.hexdigest()[:16], activation=64 * FUNCTION_SIZE**2)
+        text = function_text(function)  # before the probe, whose call may change a constant
+        weights = list(function.state_dict().values()) if isinstance(function, nn.Module) else []
+        tensors = (tensor.to("cpu", torch.float64) for tensor in weights or [self._probe(name, logits)])
+        return Classifier(logits, fingerprint(tensors, text)[:16], activation=64 * FUNCTION_SIZE**2)
 
     @torch.no_grad()
     def _probe(self, name: str, logits: Callable[[Tensor], Any]) -> Tensor:
@@ -164,7 +156,7 @@ def _named(sources: Any) -> Iterator[tuple[str, Any]]:
 
 def _named_in_text(text: str) -> Iterator[tuple[str, Any]]:
     path, word = user_path(text), re.sub(r"[\s_]+", "-", text.strip().lower())
-    if os.path.isfile(path) or re.match(r"(?i)https?://", text):  # noqa: PTH113
+    if os.path.isfile(path) or is_url(text):  # noqa: PTH113
         yield _attribute_of(text.partition("?")[0]), text
     elif word in (*GROUPS, *OFFICIAL, *PIXEL_ATTRIBUTES):  # before a folder: `celebahq` may well be one of images
         yield from ((name, _BuiltIn(name)) for name in GROUPS.get(word, (word,)))
@@ -180,18 +172,6 @@ def _named_in_text(text: str) -> Iterator[tuple[str, Any]]:
             f"classifier {text!r} is no file or folder, and not a name: {', '.join(GROUPS)}, or one of their "
             f"attributes ({', '.join([*PIXEL_ATTRIBUTES, *OFFICIAL][:6])}, ...)"
         )
-
-
-def _constants(function: Any) -> list[Any]:
-    """Plain values that a function was given or refers to, such as a threshold that fixed images may not reveal."""
-    values = [*getattr(function, "__dict__", {}).items()]
-    if isinstance(function, functools.partial):
-        values += [*enumerate(function.args), *function.keywords.items(), *_constants(function.func)]
-    elif inspect.isfunction(function):
-        seen = inspect.getclosurevars(function)
-        values += [*seen.nonlocals.items(), *seen.globals.items(), *enumerate(function.__defaults__ or ())]
-    plain = ((str(name), value) for name, value in values if isinstance(value, int | float | str))
-    return sorted(((name, value) for name, value in plain if name != "training"), key=repr)
 
 
 def _attribute_of(file: str) -> str:

@@ -1,7 +1,5 @@
 """FID's network: TensorFlow's Inception of 2015-12-05 up to its last pooling, from torch-fidelity's weights."""
 
-import hashlib
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +13,8 @@ from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder, download
 from stylegan_fast.checkpoints.sources import Source, blaming
 from stylegan_fast.errors import CheckpointError
-from stylegan_fast.perception.vgg_weights import _existing, _pick, fingerprint
+from stylegan_fast.fingerprints import file_fingerprint, fingerprint
+from stylegan_fast.perception.weight_files import named_file, pick_tensors
 
 INCEPTION_VARIABLE = "STYLEGAN_FAST_INCEPTION"
 FILE = "weights-inception-2015-12-05-6726825d.pth"
@@ -152,16 +151,13 @@ class Inception(nn.Module):
         _add_shapes(steps, 3, shapes)
         # torchvision's Inception has the same names, but other weights, and 1000 classes.
         shapes["fc.weight"] = (CLASSES, self.features)
-        named = source if source is not None else os.environ.get(INCEPTION_VARIABLE) or None
-        if named is None:
-            path = download(URL, cache_folder() / FILE, _check_download, CREDIT)
-        else:
-            path = _existing(named, INCEPTION_VARIABLE if source is None else "inception")
+        named = named_file(source, "inception", INCEPTION_VARIABLE)
+        path = named or download(URL, cache_folder() / FILE, _check_download, CREDIT)
         with blaming(path):
             if named is None:
                 _check_download(path)
-            tensors = _pick(open_checkpoint(path), shapes, f"FID's Inception as in {FILE}, not torchvision's")
-        if named is not None and not _is_standard(path):
+            tensors = pick_tensors(open_checkpoint(path), shapes, f"FID's Inception as in {FILE}, not torchvision's")
+        if named is not None and file_fingerprint(path) != SHA256:
             warnings.warn(
                 f"stylegan-fast: {path} is not {FILE}; unless its values are, FID will not match published figures",
                 stacklevel=2,
@@ -194,11 +190,6 @@ def _taps(side: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     return before, (before + 1).clamp_(max=side - 1), places - before
 
 
-def _is_standard(path: Path) -> bool:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == SHA256
-
-
 def _check_download(path: Path) -> None:
-    if not _is_standard(path):
+    if file_fingerprint(path) != SHA256:
         raise CheckpointError(f"its SHA-256 is not that of {FILE} ({SHA256[:8]}...), so it is damaged or another file")

@@ -1,6 +1,7 @@
 """LPIPS, the perceptual distance of Zhang, Isola, Efros, Shechtman and Wang (2018), on VGG16."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -111,6 +112,30 @@ class LPIPS(ExecutedModule):
         difference = difference.expand(torch.broadcast_shapes(images.shape, difference.shape))
         return self._distances(self._plan(images, False), images, images + difference, difference, True)[:, 0]
 
+    @torch.no_grad()
+    def prepare_targets(self, targets: Tensor) -> list[Tensor]:
+        """What `to_targets` needs of images that stay fixed, with a row for each.
+
+        A CPU keeps their features, which spares a third of VGG's work in each call.
+        """
+        targets = self._placed(self._as_images("targets", targets).detach())
+        if self.device.type != "cpu":
+            return [targets]
+        with torch.autocast("cpu", enabled=False):
+            return [targets, *unpaired.features(self._plan(targets, False), targets)]
+
+    def to_targets(self, images: Tensor, prepared: Sequence[Tensor]) -> Tensor:
+        """[N]: each image's distance from its target. On a CPU, a tiny one has fewer digits than `forward`'s."""
+        images, targets = self._accept(images=images, targets=prepared[0])
+        plan = self._plan(images, False)
+        if len(prepared) == 1:
+            return self._distances(plan, images, targets, targets - images, True)[:, 0]
+        with torch.autocast("cpu", enabled=False):
+            return unpaired.between(plan, unpaired.features(plan, self._placed(images)), prepared[1:]).sum(1)
+
+    def _placed(self, images: Tensor) -> Tensor:
+        return images.to(wide_dtype(self.shift.dtype)).to(self.device)  # cast first: some devices have no float64
+
     def _plan(self, images: Tensor, spatial: bool) -> Comparison:
         layers, stages = list(zip(self.kernels, self.biases, strict=True)), []
         for (_, places), channel_weights in zip(STAGES, self.channel_weights, strict=True):
@@ -119,8 +144,7 @@ class LPIPS(ExecutedModule):
         return Comparison(tuple(stages), self.shift, self.scale, images.shape[2], images.shape[3], spatial)
 
     def _distances(self, plan: Comparison, first: Tensor, second: Tensor, difference: Tensor, summed: bool) -> Tensor:
-        wide = wide_dtype(self.shift.dtype)  # cast first: some devices have no float64
-        first, second, difference = [t.to(wide).to(self.device) for t in (first, second, difference)]
+        first, second, difference = [self._placed(t) for t in (first, second, difference)]
         if self.precision != "float16" and unpaired.suffices(first, difference):
             result = unpaired.distances(plan, first, second)
             return result.sum(1, keepdim=True) if summed else result

@@ -1,9 +1,6 @@
 """Giving every pixel a class, with a transformers model or the user's own function."""
 
-import contextlib
 import functools
-import hashlib
-import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -15,8 +12,11 @@ from torch import Tensor, nn
 
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
+from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.perception.classes import Classes, class_names, is_named
+from stylegan_fast.perception.functions import definition, function_text
 from stylegan_fast.perception.transformers_segmenter import TransformersSegmenter
+from stylegan_fast.scopes import evaluating
 
 DEFAULT_SEGMENTER = "openmmlab/upernet-convnext-tiny"
 PAPER_SIZE = 256
@@ -73,21 +73,16 @@ class Segmenter:
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        """What decides the masks, as JSON's types. A function is known by its text and by what it makes of a probe."""
-        function, digest = self.function, hashlib.sha256()
+        """What decides the masks, as JSON's types. A function that has no weights is also known by a probe."""
+        function = self.function
         if isinstance(function, TransformersSegmenter):
             name, text, tensors = function.name, function.settings, function.model.state_dict()
         else:
-            named = function if hasattr(function, "__qualname__") else type(function)
-            name, text = named.__qualname__, ""
-            with contextlib.suppress(OSError, TypeError):  # typed at a prompt, or built in
-                text = inspect.getsource(named)
+            name, text = definition(function).__qualname__, function_text(function)
             tensors = function.state_dict() if isinstance(function, nn.Module) else {}
             tensors = tensors or {"probe": self._masks(self._probed)}
-        digest.update(text.encode())
-        for tensor in tensors.values():
-            digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-        return {"name": name, "fingerprint": digest.hexdigest()[:32], "size": self.size, "classes": len(self.names)}
+        digest = fingerprint(tensors.values(), text)[:32]
+        return {"name": name, "fingerprint": digest, "size": self.size, "classes": len(self.names)}
 
     def __call__(self, images: Tensor | np.ndarray) -> Tensor:
         pixels = images if isinstance(images, Tensor) else torch.tensor(np.ascontiguousarray(images))
@@ -107,12 +102,9 @@ class Segmenter:
     @torch.no_grad()
     def _run(self, pixels: Tensor) -> Tensor:
         function = self.function
-        with torch.autocast(self.device.type, enabled=False), contextlib.ExitStack() as undo:
+        with torch.autocast(self.device.type, enabled=False), evaluating(function):
             if isinstance(function, TransformersSegmenter):
                 return function(pixels)
-            for module in function.modules() if isinstance(function, nn.Module) else ():
-                undo.callback(setattr, module, "training", module.training)
-                module.training = False
             found = function((pixels.float() / 127.5 - 1).contiguous())
         found = found.get("out", found.get("logits")) if isinstance(found, dict) else found  # torchvision's is "out"
         found = torch.tensor(np.ascontiguousarray(found)) if isinstance(found, np.ndarray) else found

@@ -3,7 +3,7 @@
 A pair costs a CPU a quarter more than two images do, and cannot share one image's features across a batch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -36,21 +36,27 @@ def distances(plan: Comparison, first: Tensor, second: Tensor) -> Tensor:
     """The plan's result. A batch of one is compared with every image of the other."""
     most = max(1, activation_budget(first.device) // plan.largest_activation)
     with torch.autocast("cpu", enabled=False):
-        shared = [list(_features(plan, images)) if len(images) == 1 else None for images in (first, second)]
+        shared = [list(features(plan, images)) if len(images) == 1 else None for images in (first, second)]
         rows = []
         for at in range(0, max(len(first), len(second)), most):
             a, b = (
-                known or _features(plan, t[at : at + most]) for known, t in zip(shared, (first, second), strict=True)
+                known or features(plan, t[at : at + most]) for known, t in zip(shared, (first, second), strict=True)
             )
-            maps = [
-                (u - v).square_().mul_(stage.channel_weights).sum(3)
-                for u, v, stage in zip(a, b, plan.stages, strict=True)
-            ]
-            rows.append(plan.flattened(maps))
+            rows.append(between(plan, a, b))
     return torch.cat(rows)
 
 
-def _features(plan: Comparison, images: Tensor) -> Iterator[Tensor]:
+def between(plan: Comparison, first: Iterable[Tensor], second: Iterable[Tensor]) -> Tensor:
+    """The plan's result, from two images' `features`."""
+    maps = []
+    for u, v, stage in zip(first, second, plan.stages, strict=True):
+        squares = (u - v).square_()
+        squares = squares if plan.spatial else squares.mean((1, 2), keepdim=True)  # first: it leaves less to weight
+        maps.append(squares.mul_(stage.channel_weights).sum(3))
+    return plan.flattened(maps)
+
+
+def features(plan: Comparison, images: Tensor) -> Iterator[Tensor]:
     """Each stage's unit vectors [N, H, W, C], one at a time so that their memory is reused."""
     x = ((images - plan.shift) / plan.scale).contiguous(memory_format=torch.channels_last)
     for index, stage in enumerate(plan.stages):

@@ -1,18 +1,16 @@
 """Finding and checking LPIPS's weights: VGG16's convolutions, and a weight for each channel that it compares."""
 
-import hashlib
-import os
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 
 from torch import Tensor
 
-from stylegan_fast.checkpoints.containers import Checkpoint, open_checkpoint
+from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder
 from stylegan_fast.checkpoints.sources import Source, blaming
 from stylegan_fast.errors import CheckpointError
-from stylegan_fast.files import user_path
+from stylegan_fast.fingerprints import fingerprint
+from stylegan_fast.perception.weight_files import named_file, pick_tensors
 
 VGG_VARIABLE = "STYLEGAN_FAST_VGG16"
 REPOSITORY, FILE, REVISION = "timm/vgg16.tv_in1k", "model.safetensors", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
@@ -38,10 +36,10 @@ def vgg_shapes() -> dict[str, tuple[int, ...]]:
 
 def load_vgg(source: Source | None = None) -> list[Tensor]:
     """The tensors of `vgg_shapes`. Only a file that the user names may hold other values than ImageNet's."""
-    named = source if source is not None else os.environ.get(VGG_VARIABLE) or None
-    path = _standard_file() if named is None else _existing(named, VGG_VARIABLE if source is None else "vgg_path")
+    named = named_file(source, "vgg_path", VGG_VARIABLE)
+    path = named or _standard_file()
     with blaming(path):
-        tensors = _pick(open_checkpoint(path), vgg_shapes(), "VGG16 without batch norm, as torchvision names it")
+        tensors = pick_tensors(open_checkpoint(path), vgg_shapes(), "VGG16 without batch norm, as torchvision names it")
     if fingerprint(tensors) != FINGERPRINT:
         if named is None:
             raise CheckpointError(f"{path}: these are not the weights of {REPOSITORY}; delete the file and try again")
@@ -54,41 +52,13 @@ def load_vgg(source: Source | None = None) -> list[Tensor]:
 
 def load_linear(source: Source | None = None) -> list[Tensor]:
     """Each stage's channel weights [C]: those of LPIPS 0.1, or of a file that the `lpips` package saved."""
-    path = LINEAR if source is None else _existing(source, "model_path")
+    path = named_file(source, "model_path") or LINEAR
     with blaming(path):
         checkpoint = open_checkpoint(path)
         # The package numbers a layer 1 if dropout comes before it.
         ending = next((end for end in ("", ".model.0.weight") if f"lin0{end}" in checkpoint.tensors), ".model.1.weight")
         shapes = {f"lin{stage}{ending}": (1, width, 1, 1) for stage, (width, _) in enumerate(STAGES)}
-        return [tensor.flatten() for tensor in _pick(checkpoint, shapes, "LPIPS's linear layers for VGG")]
-
-
-def fingerprint(tensors: list[Tensor]) -> str:
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.contiguous().numpy().data)
-    return digest.hexdigest()
-
-
-def _pick(checkpoint: Checkpoint, shapes: Mapping[str, tuple[int, ...]], expected: str) -> list[Tensor]:
-    """Float32 copies, so that nothing keeps the file mapped."""
-    places = checkpoint.parts(next(iter(shapes)).replace(".", r"\.") + "$")
-    stored, tensors = checkpoint.part(places[0]) if len(places) == 1 else {}, []
-    for name, shape in shapes.items():
-        tensor = stored.get(name)
-        if tensor is None or tensor.shape != shape:
-            raise CheckpointError(f"it needs one tensor {name} of shape {list(shape)}; expected {expected}")
-        if tensor.is_sparse or tensor.is_meta or not tensor.is_floating_point() or not tensor.float().isfinite().all():
-            raise CheckpointError(f"tensor {name} does not hold finite floating-point values")
-        tensors.append(tensor.detach().float().clone())
-    return tensors
-
-
-def _existing(source: Source, origin: str) -> Path:
-    path = str(user_path(source))
-    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
-        raise CheckpointError(f"{origin} is {path!r}, which is not a file")
-    return Path(path)
+        return [tensor.flatten() for tensor in pick_tensors(checkpoint, shapes, "LPIPS's linear layers for VGG")]
 
 
 def _standard_file() -> Path:

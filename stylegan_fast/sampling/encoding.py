@@ -7,9 +7,9 @@ import zlib
 from typing import IO
 
 import numpy as np
-from PIL import Image
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.pictures import to_pillow
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels: grey, grey and alpha, RGB, RGBA
@@ -51,7 +51,3 @@ def write_jpeg(image: np.ndarray, file: IO[bytes], quality: int) -> None:
     file.seek(-len(_JPEG_END), os.SEEK_END)
     if file.read() != _JPEG_END:  # Pillow does not notice when its last write is cut short
         raise OSError(errno.ENOSPC, "the disk took only part of a JPEG")
-
-
-def to_pillow(image: np.ndarray) -> Image.Image:
-    return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)

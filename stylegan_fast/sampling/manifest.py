@@ -1,74 +1,28 @@
-"""The record of what a folder's samples were made from, so that a later run resumes them and never mixes with them."""
+"""Keeping a folder's samples and their manifest in step, so that a later run resumes them and never mixes with them."""
 
 import contextlib
-import dataclasses
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-import torch
-
+from stylegan_fast.data.manifest import MANIFEST, read_settings
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.files import check_outdir, sole_writer
 from stylegan_fast.sampling.outputs import Output
-
-KIND, VERSION = "stylegan-fast samples", 1
-
-
-def fingerprint(G: Generator) -> str:
-    """A hash of the weights and the architecture, whatever file they came from."""
-    # Defaults are left out, so that a release that adds an option still recognises the same network.
-    config = {f.name: value for f in dataclasses.fields(G.config) if (value := getattr(G.config, f.name)) != f.default}
-    digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode())
-    for name, tensor in sorted(G.state_dict().items()):
-        digest.update(name.encode())
-        digest.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
-    return digest.hexdigest()
 
 
 def manifest_path(output: Output) -> Path:
     return output.folder / f"{re.sub(r'-?[*]', '', output.name)}.json"
 
 
-def read_settings(path: Path) -> dict[str, Any] | None:
-    """A manifest's settings, or None if there is no manifest."""
-    try:
-        record = json.loads(path.read_bytes())
-        if record["kind"] != KIND:
-            raise ValueError
-        if record["version"] <= VERSION:
-            return dict(record["settings"])
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged, or is not a manifest of samples; remove it or choose another folder"
-        ) from None
-    raise InputError(
-        f"{path} has version {record['version']}, and this release reads up to {VERSION}; upgrade stylegan-fast"
-    )
-
-
 @contextlib.contextmanager
 def claim(output: Output, settings: dict[str, Any], overwrite: bool) -> Iterator[None]:
     """Inside this block, every file of the output's kind was made with `settings`, and no other run writes one."""
-    if output.folder.exists() and not output.folder.is_dir():
-        raise InputError(f"{output.folder} is a file; --outdir (outdir=) takes a folder")
-    output.folder.mkdir(parents=True, exist_ok=True)
+    check_outdir(output.folder)
     path = manifest_path(output)
-    try:
-        lock = filelock.FileLock(path.with_name(f".{path.stem}.lock")).acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(
-            f"another run is writing {output.folder / output.name}; wait, or choose another folder"
-        ) from None
-    with lock:
+    with sole_writer(path.with_name(f".{path.stem}.lock"), f"writing {output.folder / output.name}"):
         recorded = read_settings(path)
         if recorded != settings:
             _refuse_leftovers(output, recorded, settings, overwrite)
@@ -78,10 +32,7 @@ def claim(output: Output, settings: dict[str, Any], overwrite: bool) -> Iterator
         for name in filter(output.writes, _names(output.folder, output.pattern)) if overwrite else ():
             (output.folder / name).unlink()
         if recorded != settings:
-            with atomic_path(path, overwrite=True) as partial:
-                partial.write_text(
-                    json.dumps({"kind": KIND, "version": VERSION, "settings": settings}, indent=2) + "\n"
-                )
+            MANIFEST.write(path, settings=settings)
         yield
 
 

@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stylegan_fast.batching import choose_batch_size, in_batches, require_positive
+from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
+from stylegan_fast.fingerprints import network_fingerprint
 from stylegan_fast.latents import SeedsLike
 from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
-from stylegan_fast.sampling.manifest import claim, fingerprint, manifest_path, read_settings
+from stylegan_fast.sampling.manifest import claim, manifest_path
 from stylegan_fast.sampling.outputs import Output, choose_output
 from stylegan_fast.sampling.sources import choose_source
 from stylegan_fast.sampling.stream import Batch, Look, render, to_host
@@ -104,7 +106,7 @@ def write_samples(
 
 def _settings(G: Generator, look: Look) -> dict[str, Any]:
     return {
-        "network": fingerprint(G),
+        "network": network_fingerprint(G),
         "precision": G.precision,
         "psi": float(look.truncation_psi),
         "cutoff": None if look.truncation_cutoff is None else int(look.truncation_cutoff),

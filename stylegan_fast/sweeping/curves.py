@@ -1,7 +1,6 @@
 """Drawing each metric against training progress, or for unrelated models side by side."""
 
 import collections
-import io
 import math
 from typing import Any
 
@@ -10,7 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from stylegan_fast.sweeping.table import Row, Sweep, printable
+from stylegan_fast.errors import printable
+from stylegan_fast.pictures import chart_image, shortened
+from stylegan_fast.sweeping.table import Row, Sweep
 
 MAX_LEVELS = 4  # models without a number that are drawn across a run's curves, such as its final one or a baseline
 MAX_LABELS = 40
@@ -61,8 +62,7 @@ def draw_curves(sweep: Sweep) -> Image.Image:
     legend.set_frame_on(False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.savefig(drawn := io.BytesIO(), format="png")
-    return Image.open(drawn).convert("RGB")
+    return chart_image(figure)
 
 
 def arrange(rows: list[Row]) -> tuple[str, dict[str, list[Row]], list[Row]]:
@@ -113,5 +113,4 @@ def _values(metric: str, rows: list[Row]) -> tuple[list[float], list[float]]:
 
 
 def _label(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= 40 else f"{name[:14]}…{name[-25:]}"
+    return shortened(printable(name), 40)

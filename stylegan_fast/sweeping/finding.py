@@ -7,7 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stylegan_fast.checkpoints.sources import OFFICIAL, Source
+from stylegan_fast.batching import one_or_several
+from stylegan_fast.checkpoints.download import without_secrets
+from stylegan_fast.checkpoints.sources import OFFICIAL, Source, is_url
+from stylegan_fast.data.folders import files_under
+from stylegan_fast.data.store import natural_order
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 
@@ -42,7 +46,7 @@ class Entry(NamedTuple):
 
 def find_checkpoints(sources: Source | Iterable[Source]) -> list[Entry]:
     """In the order given, with each folder's or glob's files in training order. A file is listed once."""
-    given = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+    given = one_or_several(sources)
     files: dict[str, Entry] = {}
     for source in given:
         if not isinstance(source, str | os.PathLike):
@@ -64,12 +68,8 @@ def find_checkpoints(sources: Source | Iterable[Source]) -> list[Entry]:
 
 def natural_key(path: Path) -> list[Any]:
     """Sorts 9 before 10, and a folder's final checkpoint after its numbered ones."""
-
-    def parts(text: str) -> list[Any]:
-        return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", text.lower()))]
-
     final = re.search(r"(?i)(?<![a-z])(final|last|latest)(?![a-z])", path.name) is not None
-    return [[parts(folder) for folder in path.parent.parts], final, parts(path.name), str(path)]
+    return [[natural_order(name.lower()) for name in path.parent.parts], final, natural_order(path.name.lower()), path]
 
 
 def read_progress(file_name: str) -> tuple[str, float | None, str]:
@@ -85,8 +85,8 @@ def read_progress(file_name: str) -> tuple[str, float | None, str]:
 def _expand(text: str) -> Iterator[Entry]:
     """A local file's entry has no name yet."""
     path, plain = Path(os.path.abspath(user_path(text))), text.strip()  # noqa: PTH100 (links keep their own names)
-    if re.match(r"(?i)https?://", plain):  # the name leaves out passwords and signed queries
-        yield Entry(plain, re.sub(r"(?<=//)[^/]*@|[?#].*", "", plain))
+    if is_url(plain):
+        yield Entry(plain, without_secrets(plain))
     elif plain and os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         yield from _found(text, _walk(path))
     elif plain and os.path.lexists(path):
@@ -108,19 +108,7 @@ def _found(source: str, files: Iterable[Path]) -> Iterator[Entry]:
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """Every file that is not hidden. Links to folders are followed once, and an unreadable folder is an error."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(folder, name) for name in names if not name.startswith("."))
+    return (root / name for name in files_under(root))
 
 
 def _is_link(entry: Entry) -> bool:

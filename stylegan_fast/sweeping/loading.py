@@ -1,8 +1,6 @@
 """Bringing one checkpoint after another to the device, with no wait for the disk and nothing recorded anew."""
 
 import dataclasses
-import os
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -13,12 +11,11 @@ from stylegan_fast import __version__
 from stylegan_fast.batching import one_ahead
 from stylegan_fast.checkpoints import load_generator
 from stylegan_fast.checkpoints.reading import AbsentError
+from stylegan_fast.data.digests import settled_stamp
+from stylegan_fast.fingerprints import json_fingerprint, network_fingerprint
 from stylegan_fast.models.generator import Generator
-from stylegan_fast.sampling.manifest import fingerprint
 from stylegan_fast.sweeping.finding import Entry
-from stylegan_fast.sweeping.store import digest, explain
-
-SETTLING_SECONDS = 2.0  # a file that is newer could change again within one tick of its file system's clock
+from stylegan_fast.sweeping.store import explain
 
 
 class Loaded(NamedTuple):
@@ -38,13 +35,10 @@ class Loader(NamedTuple):
     def stamp(self, entry: Entry) -> str | None:
         """Changes whenever the file's generator could, so a file that was measured need not be read again."""
         try:
-            status = os.stat(entry.source)  # noqa: PTH116 (it may be a URL)
-        except (OSError, ValueError):
+            stamp = settled_stamp(entry.source)
+        except (OSError, ValueError):  # it may be a URL
             return None
-        if time.time() - status.st_ctime < SETTLING_SECONDS:
-            return None
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return digest([entry.source, status.st_ino, status.st_size, *times, self.resolution, __version__])
+        return None if stamp is None else json_fingerprint([stamp.hex(), self.resolution, __version__])
 
     def load(self, entry: Entry) -> Loaded:
         stamp = self.stamp(entry)
@@ -53,7 +47,7 @@ class Loader(NamedTuple):
         except Exception as error:  # whatever one file does, the rest go on
             message = explain(error).removeprefix(f"{entry.source}: ")
             return Loaded(error=message, absent=isinstance(error.__cause__, AbsentError))
-        return Loaded(generator, fingerprint(generator), stamp)
+        return Loaded(generator, network_fingerprint(generator), stamp)
 
     def load_ahead(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Loaded]]:
         """Another thread reads the next file meanwhile. It stays on the host, so CUDA graphs are still recorded."""

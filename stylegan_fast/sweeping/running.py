@@ -11,7 +11,8 @@ import torch
 
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import user_path
+from stylegan_fast.files import refuse_inside, user_path
+from stylegan_fast.fingerprints import json_fingerprint
 from stylegan_fast.metrics import Evaluator
 from stylegan_fast.metrics.agreement import OtherRankError, attempt
 from stylegan_fast.metrics.bench import ProgressBars
@@ -21,9 +22,8 @@ from stylegan_fast.ranks import Ranks
 from stylegan_fast.sweeping.finding import Entry, find_checkpoints
 from stylegan_fast.sweeping.folder import CSV, CURVES, REPORT, RESULTS, Folder
 from stylegan_fast.sweeping.loading import Loader
-from stylegan_fast.sweeping.store import digest
 from stylegan_fast.sweeping.table import Row, Sweep
-from stylegan_fast.sweeping.worker import OnResult, Visit, Worker, exchange
+from stylegan_fast.sweeping.worker import OnResult, Visit, Worker
 
 SPREADS = ("auto", "checkpoints", "samples")
 
@@ -67,20 +67,21 @@ def sweep(
     if outdir is None and ranks.size > 1:
         raise InputError("ranks that share a sweep need an outdir")
     if outdir is not None:
-        _refuse_inside(outdir, options.get("data"))
+        data = options.get("data")
+        refuse_inside(user_path(outdir) / CURVES, data if isinstance(data, list | tuple) else [data])
     loader = Loader(Executor(precision).precision, resolution)
     bars = progress and (lambda description: progress(f"{stage[0]}{description}"))
     evaluator = Evaluator(metrics, device=device, precision=precision, progress=bars, **options)
     # Only the first rank looks: a run that is still training may show each another set of files.
     entries = [Entry(*entry) for entry in _from_first(ranks, lambda: find_checkpoints(checkpoints))]
     hashes = _on_all(ranks, lambda: _hash_settings(evaluator))
-    if any(theirs != hashes for theirs in exchange(ranks, hashes)):
+    if any(theirs != hashes for theirs in ranks.exchange(hashes)):
         raise InputError("the ranks differ in their metrics, networks, real images or kinds of device")
 
     with tempfile.TemporaryDirectory() if outdir is None else contextlib.nullcontext(outdir) as place:
         path = user_path(place)
         _on_all(ranks, lambda: None if ranks.rank else Folder(path, overwrite))
-        if not all(exchange(ranks, (path / RESULTS).exists())):
+        if not all(ranks.exchange((path / RESULTS).exists())):
             raise InputError(f"{path} must be on a file system that all the ranks share")
         folder = _on_all(ranks, lambda: Folder(path))
         worker = Worker(evaluator, hashes, loader, folder, on_result or (lambda name, result: None))
@@ -94,19 +95,11 @@ def sweep(
         dealt = {"auto": len(left) - len(left) % ranks.size, "checkpoints": len(left), "samples": 0}[spread]
         worker.run(left[ranks.rank : dealt : ranks.size], Ranks(), announce)
         worker.run(left[dealt:], ranks, announce)
-        visits = {name: Visit(*visit) for own in exchange(ranks, worker.visits) for name, visit in own.items()}
+        visits = {name: Visit(*visit) for own in ranks.exchange(worker.visits) for name, visit in own.items()}
         found = _collect(entries, visits, hashes, folder)
         if outdir is not None:
             _from_first(ranks, lambda: _publish(found, folder))
         return found
-
-
-def _refuse_inside(outdir: str | os.PathLike[str], data: Any) -> None:
-    for source in data if isinstance(data, list | tuple) else [data]:
-        if isinstance(source, str | os.PathLike) and user_path(outdir).resolve().is_relative_to(
-            user_path(source).resolve()
-        ):
-            raise InputError(f"{outdir} is inside the real images, {source}, where its curves would count as one")
 
 
 def _hash_settings(evaluator: Evaluator) -> dict[str, str]:
@@ -114,7 +107,7 @@ def _hash_settings(evaluator: Evaluator) -> dict[str, str]:
     precision = evaluator.bench.precision
     if precision == "auto":
         precision = "float16" if evaluator.bench.device.type == "cuda" else "float32"
-    return {name: digest([name, evaluator.settings(name), precision]) for name in evaluator.metrics}
+    return {name: json_fingerprint([name, evaluator.settings(name), precision]) for name in evaluator.metrics}
 
 
 def _collect(entries: list[Entry], visits: dict[str, Visit], hashes: dict[str, str], folder: Folder) -> Sweep:
@@ -148,4 +141,4 @@ def _on_all(ranks: Ranks, work: Callable[[], T]) -> T:
 
 def _from_first(ranks: Ranks, work: Callable[[], Any]) -> Any:
     """What `work()` gives on the first rank, as JSON's types."""
-    return exchange(ranks, _on_all(ranks, lambda: None if ranks.rank else work()))[0]
+    return ranks.exchange(_on_all(ranks, lambda: None if ranks.rank else work()))[0]

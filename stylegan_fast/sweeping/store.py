@@ -1,6 +1,5 @@
 """The results of a sweep: JSON Lines that only grow, and that any number of processes may append to."""
 
-import hashlib
 import json
 import os
 import time
@@ -13,15 +12,12 @@ import filelock
 from stylegan_fast import __version__
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics import Result
+from stylegan_fast.records import DamagedRecordError, versioned
 
 KIND, VERSION = "stylegan-fast sweep", 1
 _LINE_START = json.dumps({"kind": KIND})[:-1].encode()
 
 Key = tuple[str, str]  # the hashes of the weights, and of the metric with its settings
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def explain(error: Exception) -> str:
@@ -95,20 +91,14 @@ class Store:
         if not line.strip():
             return True
         try:
-            record = json.loads(line)
-            if record["kind"] != KIND:
-                raise KeyError
-            if (version := record["version"]) <= VERSION:
+            with versioned(line, VERSION, "damaged", self.path, KIND) as record:
                 self._keep(record)
-                return True
-        except (ValueError, KeyError, TypeError):
+        except DamagedRecordError:
             start = line.rstrip(b"\0")[: len(_LINE_START)]  # a power cut may leave zeros
             if self._lines_read == 1 and not _LINE_START.startswith(start):
                 raise InputError(f"{self.path} is not the results of a sweep; choose another folder") from None
             return False
-        raise InputError(
-            f"{self.path} has version {version}; this release reads up to {VERSION}: upgrade stylegan-fast"
-        )
+        return True
 
     def _keep(self, record: dict[str, Any]) -> None:
         if "error" in record:

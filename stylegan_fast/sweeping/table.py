@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rich.table import Table
 from rich.text import Text
 
+from stylegan_fast.errors import printable
 from stylegan_fast.metrics import Result
 from stylegan_fast.sweeping.finding import Entry
 
@@ -102,11 +103,6 @@ def rounded(result: Result | None) -> str:
         return f"{result.value:.5g}"
     places = min(9, max(0, 1 - math.floor(math.log10(result.standard_error))))
     return f"{result.value:.{places}f} ± {result.standard_error:.{places}f}"
-
-
-def printable(text: str) -> str:
-    """A file's name may hold a terminal's control codes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _as_text(cell: str) -> str:

@@ -1,16 +1,14 @@
 """Measuring what the store lacks, alone or in step with other ranks."""
 
 import contextlib
-import json
 import math
-import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import filelock
-import torch
 
-from stylegan_fast import data
+from stylegan_fast.errors import UnreadableImageError
+from stylegan_fast.fingerprints import json_fingerprint
 from stylegan_fast.metrics import Evaluator, Failure, Result
 from stylegan_fast.metrics.agreement import OtherRankError
 from stylegan_fast.ranks import Ranks
@@ -18,7 +16,7 @@ from stylegan_fast.sweeping.finding import Entry
 from stylegan_fast.sweeping.folder import Folder
 from stylegan_fast.sweeping.loading import Loaded, Loader, Resident
 from stylegan_fast.sweeping.pictures import picture_name, sample_strip
-from stylegan_fast.sweeping.store import digest, explain
+from stylegan_fast.sweeping.store import explain
 
 OnResult = Callable[[str, Result], None]  # takes the checkpoint's name
 
@@ -30,18 +28,6 @@ class Visit(NamedTuple):
     errors: dict[str, str]  # by metric
     measured: int = 0
     skipped: str = ""  # why it is no checkpoint after all
-
-
-def exchange(ranks: Ranks, value: Any) -> list[Any]:
-    """Waits for every rank, and returns each one's value. They travel as JSON, so none can run code."""
-    own = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
-    lengths = torch.zeros(ranks.size, dtype=torch.int64, device="cpu")
-    lengths[ranks.rank] = len(own)
-    everyone = torch.zeros(int(ranks.add_up(lengths).sum()), dtype=torch.uint8, device="cpu")
-    parts = everyone.split(lengths.tolist())
-    parts[ranks.rank].copy_(own)
-    ranks.add_up(everyone)
-    return [json.loads(part.numpy().tobytes()) for part in parts]
 
 
 class Worker:
@@ -74,7 +60,7 @@ class Worker:
             entries = busy
 
     def _agreed(self, loaded: Loaded, ranks: Ranks) -> Loaded:
-        seen = exchange(ranks, [loaded.weights, loaded.error, loaded.absent])
+        seen = ranks.exchange([loaded.weights, loaded.error, loaded.absent])
         for _, error, absent in seen:
             if error:
                 return Loaded(error=error, absent=absent)
@@ -92,7 +78,7 @@ class Worker:
         else:
             with contextlib.ExitStack() as claim:
                 missing = self._claim(loaded.weights, claim, patient) if writes else None
-                if (missing := exchange(ranks, missing)[0]) is None:
+                if (missing := ranks.exchange(missing)[0]) is None:
                     return False
                 visit = self._measure(entry, loaded, missing, ranks)
         if writes:
@@ -103,7 +89,7 @@ class Worker:
 
     def _claim(self, weights: str, claim: contextlib.ExitStack, patient: bool) -> list[str] | None:
         """The metrics that are left to measure."""
-        lock = self.folder.lock(digest([weights, self.hashes]))
+        lock = self.folder.lock(json_fingerprint([weights, self.hashes]))
         if not _take(lock, claim, 0):
             if not patient:
                 return None
@@ -123,7 +109,8 @@ class Worker:
             self.folder.remember(loaded.stamp, weights.encode())
         for outcome in self.evaluator.measure(G, missing, ranks):
             if isinstance(outcome, Failure):
-                if _from_real_images(outcome.error):
+                # No checkpoint is to blame for a real image, and each would read the set again to meet it.
+                if isinstance(outcome.error, UnreadableImageError):
                     raise outcome.error
                 if not isinstance(outcome.error, OtherRankError):
                     errors[outcome.metric] = explain(outcome.error)
@@ -135,14 +122,8 @@ class Worker:
                 self.on_result(entry.name, outcome)
         if writes and self.folder.recall(picture_name(weights)) is None:
             self.folder.remember(picture_name(weights), sample_strip(G, self.evaluator.bench.batch_size))
-        errors = {metric: message for own in exchange(ranks, errors)[::-1] for metric, message in own.items()}
+        errors = {metric: message for own in ranks.exchange(errors)[::-1] for metric, message in own.items()}
         return Visit(weights, errors, len(missing) - len(errors))
-
-
-def _from_real_images(error: Exception) -> bool:
-    """No checkpoint is to blame for an image that cannot be read, and each would read the set again to meet it."""
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_globals.get("__package__") == data.__name__ for frame, _ in frames)
 
 
 def _take(lock: filelock.BaseFileLock, claim: contextlib.ExitStack, seconds: float) -> bool:

@@ -64,6 +64,26 @@ def test_two_image_sets_get_torch_fidelitys_fid(metrics, tmp_path):
     assert report["generated"] == ["fake.npy"]
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot span")
+def test_unreadable_images_are_skipped_on_request_and_counted(metrics, tmp_path):
+    for name, images, junk in (("real", REAL[:3], "a"), ("fake", REAL[3:6], "ab")):
+        np.save(tmp_path / f"{name}.npy", images)
+        (tmp_path / name).mkdir()
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / name / f"{number}.png")
+        for stem in junk:
+            (tmp_path / name / f"{stem}.png").write_bytes(b"junk")
+    line = f"--metrics fd_dinov2 --dinov2 {tiny_dinov2()} --input-size 28 --json"
+    assert "a.png" in metrics(f"{line} --data real --generated fake.npy")
+    skipping, clean = (
+        json.loads(metrics(f"{line} --skip-unreadable --data real{end} --generated fake{end}"))["results"]["fd_dinov2"]
+        for end in ("", ".npy")
+    )
+    assert skipping["value"] == pytest.approx(clean["value"])
+    counts = {name: skipping["settings"][name] for name in skipping["settings"].keys() - clean["settings"].keys()}
+    assert counts == {"real_skipped": 1, "generated_skipped": 2}
+
+
 def test_saved_statistics_replace_the_data_and_a_failure_loses_nothing(metrics, tmp_path, capsys):
     np.save(tmp_path / "real.npy", REAL)
     line = f"--network tiny.safetensors --samples 20 --dinov2 {tiny_dinov2()} --input-size 28 --labels uniform"

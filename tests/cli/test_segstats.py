@@ -77,6 +77,17 @@ def test_a_void_value_is_named_and_can_be_declared(segstats, tmp_path):
     assert 11 not in [change["number"] for change in found["classes"]]
 
 
+def test_unreadable_masks_are_skipped_on_request_and_counted(segstats, tmp_path):
+    write_masks(tmp_path)
+    (tmp_path / "real/junk.png").write_bytes(b"junk")
+    np.save(tmp_path / "wide.npy", MASKS["unequal_sizes_generated"].astype(np.int64))  # masks, though not pictures
+    line = "--real real --generated wide.npy --masks --classes 12 --json"
+    assert "junk.png" in segstats(line)
+    found = json.loads(segstats(f"{line} --skip-unreadable"))
+    assert found["fsd"] == pytest.approx(EXPECTED["unequal_sizes"]["fsd"], abs=1e-4)
+    assert (found["real_skipped"], "generated_skipped" in found) == (1, False)
+
+
 def test_a_network_is_measured_as_metrics_and_sweep_measure_it(segstats, tmp_path, request):
     save_model(tmp_path / "model")
     np.save(tmp_path / "real.npy", np.concatenate(list(sf.sample(G, range(4), label=0))))

@@ -80,14 +80,19 @@ def test_the_command_takes_up_where_segstats_ends(request, portraits, tmp_path, 
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     command = request.getfixturevalue("run")
     save_model(tmp_path / "model")
-    np.save("real.npy", portraits[:4])
-    common = "--real real.npy --network demo --segmenter model --size 32 --samples 4 --outdir out --device cpu --json"
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/0.png").write_bytes(b"junk")
+    for number, image in enumerate(portraits[:4], 1):
+        Image.fromarray(image).save(f"real/{number}.png")
+    common = "--real real --network demo --segmenter model --size 32 --samples 4 --outdir out --device cpu --json"
+    common += " --skip-unreadable"
     statistics = json.loads(command(f"segstats {common}"))
     largest = statistics["classes"][0]["number"]
     line = f"missing {common} --generated out/1-demo.tally.npz --only {largest} --examples 1"
     line += " --steps 1 --perceptual-weight 0"
     found = json.loads(command(line))
     assert found == json.loads((tmp_path / "out/missing.json").read_text())
+    assert found["real_skipped"] == statistics["real_skipped"] == 1
     assert found["statistics"]["fsd"] == statistics["fsd"]
     assert found["losses"][0]["number"] == found["examples"][0]["class"] == largest
     assert Image.open("out/missing.png").height > 4 * 128

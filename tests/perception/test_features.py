@@ -92,6 +92,13 @@ def test_dinov2_resizes_as_pillow_does(side):
     assert errors.mean() < 0.01
 
 
+def test_dinov2_loads_quietly(capfd):
+    folder = tiny_dinov2()
+    capfd.readouterr()
+    Dinov2(folder, 28)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_other_models_are_not_taken_for_dinov2(tmp_path):
     folder = shutil.copytree(tiny_dinov2(), tmp_path / "model")
     with pytest.raises(sf.InputError, match="multiple of 14"):

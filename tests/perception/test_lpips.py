@@ -204,6 +204,18 @@ def test_a_batch_is_divided_to_fit(model, monkeypatch):
     assert max(errors(model, truth(model), images(5, 3, 16, 16), images(5, 3, 16, 16))) < 1e-4
 
 
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("kept", [1, 6], ids=["images, as on a GPU", "features"])
+def test_fixed_targets_give_the_distance_and_its_gradient(model, kept):
+    a, b = images(2, 1, 16, 20).requires_grad_(), images(2, 1, 16, 20)
+    expected = model(a, b).flatten()
+    model.spatial = True
+    with torch.autocast("cpu"):
+        found = model.to_targets(a, model.prepare_targets(b)[:kept])
+    torch.testing.assert_close(found, expected)
+    assert relative_error(*(torch.autograd.grad(distance.sum(), a)[0] for distance in (found, expected))) < 1e-4
+
+
 def test_on_the_kernels(model):
     model.to(KERNEL_DEVICE).precision = "float16"
     a, b = images(2, 1, 3, 17, 16).to(KERNEL_DEVICE)

@@ -183,6 +183,12 @@ def test_functions_of_one_text_differ_by_what_they_hold():
     assert found[0] == found[1] != found[2]
 
 
+def test_modules_of_equal_weights_differ_by_their_settings():
+    module = torch.nn.Conv2d(3, 4, 1)
+    before, module.threshold = Segmenter(module, size=16).identity, 0.5
+    assert Segmenter(module, size=16).identity != before
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -10,8 +10,9 @@ import torch
 from huggingface_hub import constants
 
 import stylegan_fast as sf
+from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.perception import vgg_weights
-from stylegan_fast.perception.vgg_weights import VGG_VARIABLE, fingerprint, load_linear, load_vgg
+from stylegan_fast.perception.vgg_weights import VGG_VARIABLE, load_linear, load_vgg
 from tests.perception.support import random_vgg, random_vgg_file
 
 URL = f"/{vgg_weights.REPOSITORY}/resolve/{vgg_weights.REVISION}/{vgg_weights.FILE}"

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import stylegan_fast as sf
+from stylegan_fast.data import digests
 from stylegan_fast.metrics.segmentation import Segmenter
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.synthesis import SynthesisNetwork
@@ -24,7 +25,7 @@ from tests.sweeping.support import METRICS, Brightness, records, snapshot, value
 def loads(monkeypatch):
     """The thread of each reading of a file. Files count as settled at once."""
     threads, load = [], loading.load_generator
-    monkeypatch.setattr(loading, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(digests, "SETTLING_SECONDS", -1)
     monkeypatch.setattr(
         loading, "load_generator", lambda *a, **k: threads.append(threading.current_thread()) or load(*a, **k)
     )
@@ -79,7 +80,7 @@ def test_results_follow_content_and_not_names_or_dates(run, out, loads):
 
 
 def test_a_file_that_has_only_just_changed_is_read_again(run, out, loads, monkeypatch):
-    monkeypatch.setattr(loading, "SETTLING_SECONDS", 1000)
+    monkeypatch.setattr(digests, "SETTLING_SECONDS", 1000)
     assert [sf.sweep(run, METRICS, outdir=out).measured for _ in range(2)] == [6, 0]
     assert len(loads) == 6
 
@@ -136,6 +137,16 @@ def test_a_corrupt_real_image_is_one_error_and_no_checkpoints_fault(run, out, tm
     with pytest.raises(sf.InputError, match=r"c\.png"):
         sf.sweep(run, "fsd", outdir=out, data=real, samples=4, segmenter=segmenter)
     assert records(out) == []
+
+    def skipping():
+        found = sf.sweep(
+            snapshot(run, 0), "fsd", outdir=out, data=real, samples=4, segmenter=segmenter, skip_unreadable=True
+        )
+        return found.measured, found.rows[0].results["fsd"].settings.get("real_skipped")
+
+    assert [skipping(), skipping()] == [(1, 1), (0, 1)]
+    shutil.copy(real / "a.png", real / "c.png")
+    assert skipping() == (1, None)
 
 
 def test_a_file_with_no_generator_is_skipped_in_a_folder_but_fails_by_name(run, tmp_path):

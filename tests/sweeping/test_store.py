@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stylegan_fast import InputError
+from stylegan_fast.fingerprints import json_fingerprint
 from stylegan_fast.metrics import Result
-from stylegan_fast.sweeping.store import Store, digest
+from stylegan_fast.sweeping.store import Store
 from tests.support import ROOT
 
 RESULT = Result("fid50k", 4.4159, None, {"samples": 50_000}, seconds=965.0, details={"mean_term": 1.5})
@@ -85,5 +86,5 @@ def test_many_writers_lose_nothing(tmp_path):
 
 def test_version_1_still_opens_under_the_same_keys(tmp_path):
     store = Store(Path(shutil.copy(ROOT / "tests" / "data" / "sweep-v1" / "results.jsonl", tmp_path)))
-    assert store.results == {("ab12", digest(["fid50k", {"samples": 50_000}, "float32"])): RESULT}
+    assert store.results == {("ab12", json_fingerprint(["fid50k", {"samples": 50_000}, "float32"])): RESULT}
     assert [(name, message) for name, _, message in store.errors] == [("b.pkl", "the file is empty (0 bytes)")]

@@ -8,6 +8,7 @@ import numpy as np
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics.frechet import Gaussian, frechet
+from stylegan_fast.metrics.metric import significant
 from stylegan_fast.metrics.segmentation.intervals import change_intervals
 from stylegan_fast.metrics.segmentation.tally import SegmentationTally
 from stylegan_fast.perception.classes import NO_CLASS, class_names
@@ -49,10 +50,10 @@ class Comparison:
 
     def summary(self, most: int = 30) -> str:
         """FSD, and a table of the first dropped classes."""
-        dropped, error = self.dropped, float(f"{self.standard_error:.2g}")
+        dropped, error, floor = self.dropped, significant(self.standard_error, 2), significant(self.noise_floor, 3)
         lines = [
-            f"FSD {self.fsd:.6g} +/- {error:g} (means {self.mean_term:.6g}, covariances {self.cov_term:.6g})",
-            f"Noise floor {self.noise_floor:.3g}, for {self.real_images} images against {self.generated_images}",
+            f"FSD {self.fsd:.6g} +/- {error} (means {self.mean_term:.6g}, covariances {self.cov_term:.6g})",
+            f"Noise floor {floor}, for {self.real_images} images against {self.generated_images}",
             f"{len(dropped)} of {len(self.classes)} classes are dropped",
         ]
         if dropped:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.metrics.bench import Bench
+from stylegan_fast.metrics.bench import Bench, choose_images
 from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.segmentation.comparison import compare_tallies
@@ -42,7 +42,7 @@ class SegmentationDistance(PassMetric):
 
     def start(self, bench: Bench, subject: Subject) -> Tally:
         segmenter = _segmenter(bench)
-        real = tally_images(bench, segmenter, self.real_samples or self.samples, REAL_SEED)
+        real = tally_images(bench, segmenter, self.real_samples or self.samples, REAL_SEED, self.label)
         return _Distance(real, segmenter, subject.count(self))
 
 
@@ -78,13 +78,13 @@ class _Distance(SampleAreas, Tally):
         return Result(metric.name, found.fsd, found.standard_error, {}, details=found.to_dict())
 
 
-def tally_images(bench: Bench, segmenter: Segmenter, count: int, seed: int) -> SegmentationTally:
-    """Of the bench's images numbered `chosen(...)`."""
+def tally_images(bench: Bench, segmenter: Segmenter, count: int, seed: int, label: int | None) -> SegmentationTally:
+    """Of the bench's images that `choose_images` gives."""
 
     def compute(_: object = None) -> dict[str, np.ndarray]:
         # At their own size, as generated ones come, so that one filter resizes both.
         images, side, done = bench.data, bench.data.size, 0
-        indices = chosen(len(images), count, seed)
+        indices = choose_images(images, count, seed, label)
         areas = SampleAreas(segmenter, len(indices))
         with bench.progress(f"segmenting {images.description}") as progress:
             progress(0, len(indices))
@@ -94,16 +94,11 @@ def tally_images(bench: Bench, segmenter: Segmenter, count: int, seed: int) -> S
         return {"areas": areas.tally(Ranks()).areas}
 
     if callable(segmenter.source):  # no fingerprint shows all that a function reads, so the disk never holds its work
-        arrays = bench.once((KIND, segmenter, count, seed), compute)
+        arrays = bench.once((KIND, segmenter, count, seed, label), compute)
     else:
         recipe, shape = {"segmenter": segmenter.identity}, (3, segmenter.size, segmenter.size)
-        arrays = bench.real_statistics(KIND, recipe, shape, compute, count=count, seed=seed)
+        arrays = bench.real_statistics(KIND, recipe, shape, compute, count=count, seed=seed, label=label)
     return SegmentationTally(arrays["areas"], segmenter.names, segmenter.identity)
-
-
-def chosen(total: int, count: int, seed: int) -> list[int]:
-    """The head of a seeded shuffle, in the set's order."""
-    return np.sort(Bench.shuffled(total, seed)[:count]).tolist()
 
 
 def _segmenter(bench: Bench) -> Segmenter:

@@ -1,6 +1,5 @@
 """The paper's plot: each class's mean area, and how the generated images change it."""
 
-import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,9 @@ import numpy as np
 from PIL import Image
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.metrics.metric import significant
 from stylegan_fast.metrics.segmentation.comparison import ClassChange, Comparison
+from stylegan_fast.pictures import chart_image, shortened
 
 MAX_MODELS, MAX_SHOWN = 24, 150
 _COLUMNS = 3
@@ -41,8 +42,8 @@ def plot_comparisons(models: Mapping[str, Comparison | Mapping[str, Any]], class
     for place, ((name, comparison), changes) in enumerate(zip(found.items(), shown, strict=True)):
         row, column = divmod(place, columns)
         top, bottom = panels[2 * row : 2 * row + 2, column]
-        title = f"{_shortened(name, 44)}\nFSD {comparison.fsd:.4g}, noise floor {comparison.noise_floor:.2g}"
-        top.set_title(title, loc="left", fontsize=11, parse_math=False)
+        scores = f"FSD {significant(comparison.fsd, 4)}, noise floor {significant(comparison.noise_floor, 2)}"
+        top.set_title(f"{shortened(name, 44)}\n{scores}", loc="left", fontsize=11, parse_math=False)
         _draw_areas(top, changes, lowest, highest)
         _draw_changes(bottom, changes)
         for panel in (top, bottom):
@@ -56,8 +57,7 @@ def plot_comparisons(models: Mapping[str, Comparison | Mapping[str, Any]], class
         handles, labels = panel.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=3 if columns == 1 else 5, frameon=False)
-    figure.savefig(drawn := io.BytesIO(), format="png")
-    return Image.open(drawn).convert("RGB")
+    return chart_image(figure)
 
 
 def _draw_areas(panel: Any, changes: list[ClassChange], lowest: float, highest: float) -> None:
@@ -77,11 +77,7 @@ def _draw_changes(panel: Any, changes: list[ClassChange]) -> None:
     panel.vlines(places, low, np.minimum(high, 2), color="#1a1a1a", linewidth=0.7, label="95% interval")
     panel.axhline(0, color="#1a1a1a", linewidth=0.5)
     for place in places[values > _TOP]:
-        panel.text(place, _TOP + 0.02, f"{values[place]:.3g}", ha="center", va="bottom", rotation=90, size=7)
-    names = [_shortened(change.name.split(",")[0], 18) for change in changes]
+        panel.text(place, _TOP + 0.02, significant(values[place], 3), ha="center", va="bottom", rotation=90, size=7)
+    names = [shortened(change.name.split(",")[0], 18) for change in changes]
     panel.set_xticks(places, names, rotation="vertical", parse_math=False)
     panel.set_ylim(-1, _TOP)
-
-
-def _shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length // 3]}…{text[length // 3 + 1 - length :]}"

@@ -11,7 +11,7 @@ from stylegan_fast.batching import require_positive
 from stylegan_fast.data import ImageSet, open_images
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
-from stylegan_fast.metrics.bench import Bench, ProgressBars
+from stylegan_fast.metrics.bench import Bench, ProgressBars, choose_images, shuffled
 from stylegan_fast.metrics.samples import choose_subject
 from stylegan_fast.metrics.segmentation.comparison import Comparison, compare_tallies
 from stylegan_fast.metrics.segmentation.fsd import (
@@ -19,7 +19,6 @@ from stylegan_fast.metrics.segmentation.fsd import (
     REAL_SEED,
     SampleAreas,
     SegmentationDistance,
-    chosen,
     tally_images,
 )
 from stylegan_fast.metrics.segmentation.tally import SegmentationTally, is_tally_file, segmentation_statistics
@@ -40,6 +39,7 @@ class Tallier:
         seed: decides the generated sample. The real one is always the same.
         size: the side at which images are segmented.
         labels: for a conditional generator, a class, or "uniform". By default, the mix of the real images.
+        skip_unreadable: leave out the images or masks that cannot be read.
         progress: takes a stage's description and gives a context, as `progress_bar` does.
     """
 
@@ -54,6 +54,7 @@ class Tallier:
         seed: int = 0,
         size: int = PAPER_SIZE,
         labels: str | int = "data",
+        skip_unreadable: bool = False,
         device: torch.device | str | None = None,
         batch_size: int | None = None,
         progress: ProgressBars | None = None,
@@ -72,12 +73,12 @@ class Tallier:
         self.segmenter, self.masks, self.unlabelled = own, masks, unlabelled
         # Segmenting masks as if they were pictures would take hours, and give a number.
         self._masks_forgotten = not masks and segmenter is None and bool(self.names) and not is_named(self.names)
-        self._batch_size, self._bars = batch_size, progress
+        self._skip_unreadable, self._batch_size, self._bars = skip_unreadable, batch_size, progress
         self.progress = self._bench(None).progress
         self._real_images: ImageSet | None = None
 
     def open(self, source: Any) -> Any:
-        """A tally, an image set or a generator. It is quick, so a wrong path can be found before any work."""
+        """A tally, an image set or a generator. A wrong path is found here, before any segmenting."""
         if isinstance(source, str | os.PathLike) and is_tally_file(path := user_path(source)):
             return SegmentationTally.load(path)
         if isinstance(source, SegmentationTally):
@@ -90,7 +91,7 @@ class Tallier:
             raise InputError("ready masks need --classes (classes=): their number, or a file of their names")
         if self._masks_forgotten:
             raise InputError("a number of classes is for ready masks; add --masks (masks=), or name a segmenter")
-        return open_images(source)
+        return open_images(source, skip_unreadable=self._skip_unreadable, as_masks=self.masks)
 
     def real(self, source: Any) -> SegmentationTally:
         """Row i is of the image numbered `real_indices(...)[i]`."""
@@ -98,23 +99,23 @@ class Tallier:
         if callable(opened):
             raise InputError("the real side takes images, masks or a tally, not a generator")
         self._real_images = opened if isinstance(opened, ImageSet) else None
-        return self._tally(opened, REAL_SEED)
+        return self._tally(opened, REAL_SEED, self.metric.label)
 
     def real_indices(self, images: ImageSet) -> list[int]:
-        return chosen(len(images), self.metric.samples, REAL_SEED)
+        return choose_images(images, self.metric.samples, REAL_SEED, self.metric.label)
 
     def generated(self, source: Any) -> SegmentationTally:
         return self._tally(self.open(source), self.metric.seed)
 
-    def _tally(self, opened: Any, seed: int) -> SegmentationTally:
+    def _tally(self, opened: Any, seed: int, label: int | None = None) -> SegmentationTally:
         if isinstance(opened, SegmentationTally):
-            rows = chosen(len(opened), self.metric.samples, seed)
+            rows = np.sort(shuffled(len(opened), seed)[: self.metric.samples])
             return self._named(dataclasses.replace(opened, areas=opened.areas[rows]))
         if not isinstance(opened, ImageSet):
             return self._named(self._of_generator(opened))
         if self.masks:
-            return self._of_masks(opened, seed)
-        return self._named(tally_images(self._bench(opened), self.segmenter, self.metric.samples, seed))
+            return self._of_masks(opened, choose_images(opened, self.metric.samples, seed, label))
+        return self._named(tally_images(self._bench(opened), self.segmenter, self.metric.samples, seed, label))
 
     @torch.no_grad()
     def _of_generator(self, G: Any) -> SegmentationTally:
@@ -129,9 +130,9 @@ class Tallier:
                 progress(samples.first + len(samples.pixels), count)
         return areas.tally(Ranks())
 
-    def _of_masks(self, masks: ImageSet, seed: int) -> SegmentationTally:
+    def _of_masks(self, masks: ImageSet, indices: list[int]) -> SegmentationTally:
         assert self.names is not None
-        indices, count, void = chosen(len(masks), self.metric.samples, seed), len(self.names), self.unlabelled
+        count, void = len(self.names), self.unlabelled
         extra = void is not None and not 0 <= void < count  # such pixels get a class after the last
         areas = np.zeros((len(indices), count + extra))
         with self.progress(f"tallying {masks.description}") as progress:

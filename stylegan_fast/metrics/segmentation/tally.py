@@ -16,10 +16,12 @@ from torch import Tensor
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import atomic_path, user_path
 from stylegan_fast.perception.classes import NO_CLASS, class_names
+from stylegan_fast.records import versioned
 
 FORMAT, VERSION = "stylegan-fast tally", 1
 PAPER_CLASSES = 336  # of the Unified Perceptual Parsing network, whose class 0 is "none"
 _PIXELS_AT_ONCE = 2**24
+_DAMAGED = "the file is damaged, or is not a tally"
 
 
 def segmentation_statistics(masks: Tensor | np.ndarray | Iterable[Any], num_classes: int) -> Tensor:
@@ -104,7 +106,7 @@ class SegmentationTally:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except Exception as error:  # a parser that meets damaged bytes can raise anything
-            cause = getattr(error, "strerror", None) or "the file is damaged, or is not a tally"
+            cause = getattr(error, "strerror", None) or _DAMAGED
             raise InputError(f"{path}: {cause}") from error
 
 
@@ -120,10 +122,9 @@ def is_tally_file(path: Path) -> bool:
 
 
 def _from_archive(stored: Any) -> SegmentationTally:
-    header = json.loads(stored["tally"].item())
-    if header["version"] > VERSION:
-        raise InputError(f"this tally is version {header['version']}; upgrade stylegan-fast, which reads {VERSION}")
-    return SegmentationTally(stored["areas"], header["names"], header["segmenter"])
+    with versioned(stored["tally"].item(), VERSION, _DAMAGED) as header:
+        names, segmenter = header["names"], header["segmenter"]
+    return SegmentationTally(stored["areas"], names, segmenter)
 
 
 def _from_shares(rows: np.ndarray, path: Path) -> SegmentationTally:

@@ -7,6 +7,7 @@ from scipy import stats
 
 from stylegan_fast import InputError
 from stylegan_fast.metrics import SegmentationTally, frechet_distance, plot_comparisons
+from stylegan_fast.metrics.metric import significant
 from stylegan_fast.metrics.segmentation import Comparison, compare_tallies
 from stylegan_fast.metrics.segmentation.intervals import change_intervals
 from tests.metrics.segmentation.support import EXPECTED, golden_tallies
@@ -106,3 +107,7 @@ def test_stored_details_are_drawn_side_by_side_and_names_stay_text():
     )
     assert two.width > 1.8 * one.width
     assert two.height == one.height
+
+
+def test_rounded_numbers_are_written_out():
+    assert [significant(value, 2) for value in (187.3, 0.01234, 7, 0)] == ["190", "0.012", "7", "0"]

@@ -39,6 +39,14 @@ def test_the_batch_size_changes_nothing_and_both_calls_agree(batch_size):
     assert (result.details["real_images"], result.details["generated_images"]) == (21, 21)
 
 
+def test_one_class_is_compared_with_that_class_of_the_real_images(tmp_path):
+    np.savez(path := tmp_path / "real.npz", images=REAL, labels=np.arange(30) % 2)
+    conditional, options = tiny_generator(c_dim=2), RULE | {"labels": 1}
+    expected = sf.evaluate(conditional, "fsd", data=REAL[1::2], **options)
+    assert sf.evaluate(conditional, "fsd", data=path, **options).details == expected.details
+    assert compare_segmentations(path, conditional, **options).fsd == pytest.approx(expected.value, rel=1e-3)
+
+
 def test_two_ranks_get_what_one_would(monkeypatch):
     """They run in turn: the second leaves its rows, and the first adds them."""
     left = []

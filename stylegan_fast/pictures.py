@@ -1,0 +1,31 @@
+"""Between the forms that a picture takes: bytes, a network's floats, Pillow images and Matplotlib charts."""
+
+import io
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def to_floats(pixels: Tensor) -> Tensor:
+    """uint8 [N, H, W, C] as [N, C, H, W] in [-1, 1]. `stylegan_kernels.to_uint8` goes back."""
+    return pixels.permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def to_pillow(image: np.ndarray) -> Image.Image:
+    """From uint8 [H, W, C]."""
+    return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+
+
+def chart_image(figure: "Figure") -> Image.Image:
+    figure.savefig(drawn := io.BytesIO(), format="png")
+    return Image.open(drawn).convert("RGB")
+
+
+def shortened(label: str, length: int) -> str:
+    """Without its middle, since files' names differ most at their ends."""
+    return label if len(label) <= length else f"{label[: length // 3]}…{label[length // 3 + 1 - length :]}"

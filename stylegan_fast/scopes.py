@@ -1,0 +1,30 @@
+"""Changing a caller's objects for the length of a block, and leaving them as they were."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+
+@contextlib.contextmanager
+def assigned(owners: Iterable[Any], name: str, value: Any) -> Iterator[None]:
+    """Within the block, each owner's attribute `name` is `value`."""
+    with contextlib.ExitStack() as undo:
+        for owner in owners:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+def evaluating(function: Any) -> contextlib.AbstractContextManager[None]:
+    """A module is in evaluation mode, or batch norm and dropout would make a result depend on the batch."""
+    return assigned(function.modules() if isinstance(function, torch.nn.Module) else (), "training", False)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Networks made inside are on the CPU and depend on `seed` alone. The caller's random state is kept."""
+    with torch.random.fork_rng([]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
