@@ -93,6 +93,11 @@ def test_training_step(measure, model, batch, route):
             with ours._views[0].mapping.register_forward_pre_hook(lambda _, inputs: drawn.append(inputs[0])):
                 run()
             layers = {"G": ours.G.synthesis.layers, "D": conv_layers(ours.D)[:-1]}
-            return error([last_gradients(ours.optimizers[name], layers[name]) for name in "GD"], torch.stack(drawn))
+            latents, plain = torch.stack(drawn), PlainTrainer(G, D, torch.float32)
+            found = error([last_gradients(ours.optimizers[name], layers[name]) for name in "GD"], latents)
+            if not GPU:  # how many units float32 moves across a kink depends on the draw, so eager sets the bound
+                plain.step(images, latents)
+                assert found <= max(3e-3, 2 * error(plain.gradients(), latents))
+            return found
 
     measure(Case("Training", f"{model}, batch {batch}"), Route(run, check, GRADIENT_TOLERANCE, batch), memory=True)

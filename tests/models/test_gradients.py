@@ -33,6 +33,12 @@ EXACT = [("reference", "float32", 2e-4), ("triton", "float32", 2e-4)]
 HALF = [("reference", "float16", 1.5e-2), ("triton", "float16", 1.5e-2), ("cuda", "float16", 1.5e-2)]
 
 
+@pytest.fixture(autouse=True)
+def _without_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
 @pytest.fixture
 def only_fused(monkeypatch):
     monkeypatch.setattr(taped, "_by_autograd", None)
@@ -79,8 +85,7 @@ def check_generator(G, backend, precision, limit, scale=1.0):
     [*[(kind, *EXACT[0]) for kind in GENERATORS], ("rosinality", *EXACT[1]), ("progressive", *EXACT[1])],
 )
 def test_generator_gradients(kind, backend, precision, limit):
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        check_generator(tiny_generator(widths=(7, 5), **GENERATORS[kind]), backend, precision, limit)
+    check_generator(tiny_generator(widths=(7, 5), **GENERATORS[kind]), backend, precision, limit)
 
 
 @pytest.mark.usefixtures("only_fused", "with_extension")
@@ -130,7 +135,7 @@ def test_discriminator_gradients_with_a_penalty(kind, backend, precision, limit)
     D = random_discriminator(widths=(6, 5, 4), dense_width=8, slope=slope, **DISCRIMINATORS[kind])
     images, D.precision = torch.randn(2, 3, 16, 16), precision
     truths = penalty_gradients(copy.deepcopy(D).double(), images)
-    with use_backend(backend), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with use_backend(backend):
         assert_close(penalty_gradients(D.to(KERNEL_DEVICE), images), truths, limit)
 
 

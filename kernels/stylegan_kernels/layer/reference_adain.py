@@ -93,10 +93,14 @@ def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     batch, channels, height, width = y.shape
     if batch == 0:
         return y.sum((2, 3)), y.sum((2, 3))
-    if y.device.type != "cpu" or wants_gradient([y]) or torch.compiler.is_compiling() or height * width < 1024:
+    if not y.is_cpu or torch.compiler.is_compiling():
         return torch.var_mean(y, (2, 3), correction=0)
-    # On a CPU, batch norm's statistics are ten times faster than var_mean. It sums naively, so it is given
-    # the pixels in columns of a few thousand at most, and the columns are merged here.
+    # On a CPU, var_mean is ten times slower than either way below.
+    if height * width < 1024 or channels * height * width <= 2**16 or wants_gradient([y]):
+        mean = y.mean((2, 3), keepdim=True)
+        return (y - mean).square_().mean((2, 3)), mean.flatten(1)
+    # Batch norm's statistics take one pass. It sums naively, so it is given the pixels in columns of a few thousand
+    # at most, and the columns are merged here.
     across = math.gcd(height * width, 1 << (height * width // 2048).bit_length())
     across = across if across * 2048 >= height * width else width
     columns = y.permute(0, 2, 3, 1).reshape(batch, -1, across * channels)
