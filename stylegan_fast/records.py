@@ -24,8 +24,8 @@ def versioned(
     """
     try:
         record = json.loads(text)
-        if kind is not None and record["kind"] != kind:
-            raise KeyError(kind)
+        if (kind is not None and record["kind"] != kind) or record["version"] < 1:
+            raise ValueError
         if (version := record["version"]) <= newest:
             yield record
             return

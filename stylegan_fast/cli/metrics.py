@@ -10,7 +10,7 @@ import typer
 from stylegan_fast.cli import options
 from stylegan_fast.cli.metric_options import with_metric_options
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import refuse_existing, user_path
+from stylegan_fast.files import refuse_existing, refuse_inside, user_path
 
 
 @with_metric_options
@@ -46,6 +46,7 @@ def metrics(
             raise InputError(f"{histogram} should end in .png")
         if not paths:
             raise InputError("--histogram draws path lengths; add a metric such as ppl_wend")
+        refuse_inside(histogram, [*(generated or ()), *(evaluation["data"] or ())])
         if not overwrite:
             refuse_existing(histogram)
     if save_statistics is not None:

@@ -22,7 +22,6 @@ _FMAP_MAX = "The most channels in a layer. Default: 512."
 Data = Annotated[list[str], typer.Option(help="The images: a folder, archive, NumPy file or glob. May be repeated.")]
 Resolution = Annotated[int | None, typer.Option(help="A power of two. Default: by the images, or the checkpoint's.")]
 Seed = Annotated[int, typer.Option(help="Decides the first weights and every random draw.")]
-SkipUnreadable = Annotated[bool, typer.Option("--skip-unreadable", help="Leave out images that cannot be decoded.")]
 
 
 def train(
@@ -55,7 +54,7 @@ def train(
     mirror: Annotated[bool, _option(_LOSS, "Flip half of the real images.", "--mirror")] = False,
     augment: Annotated[str, _option(_LOSS, "For small sets: some of color,translation,cutout.")] = "",
     seed: Seed = 0,
-    skip_unreadable: SkipUnreadable = False,
+    skip_unreadable: options.SkipUnreadable = False,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: options.Json = False,
@@ -82,7 +81,7 @@ def train_classifiers(
     fmap_base: Annotated[int, typer.Option(help=_FMAP_BASE, show_default=False)] = 8192,
     fmap_max: Annotated[int, typer.Option(help=_FMAP_MAX, show_default=False)] = 512,
     seed: Seed = 0,
-    skip_unreadable: SkipUnreadable = False,
+    skip_unreadable: options.SkipUnreadable = False,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: options.Json = False,

@@ -36,7 +36,7 @@ class Files(Store):
 class Folder(Files):
     def __init__(self, root: Path, names: list[str]) -> None:
         super().__init__([os.path.join(root, name) for name in names])  # noqa: PTH118
-        label_file = root / LABEL_FILE
+        self.folder, label_file = root, root / LABEL_FILE
         self.labels, self.label_names = find_labels(names, label_file.read_bytes() if label_file.is_file() else None)
 
 

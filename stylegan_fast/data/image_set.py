@@ -32,6 +32,7 @@ class ImageSet:
 
     `labels` is None, int64 [N] classes or float32 [N, width] vectors. `label_names` is None or names the classes.
     `skipped` has a message for each image that `skip_unreadable` left out, and `checked` says that it has looked.
+    `folders` are those that it takes whole: a picture saved in one would join the set.
     """
 
     def __init__(self, stores: Sequence[Store], description: str, skipped: dict[int, str] | None = None) -> None:
@@ -40,6 +41,7 @@ class ImageSet:
         self._left_out, self.checked = skipped or {}, skipped is not None
         self._kept = np.delete(np.arange(self._starts[-1]), list(skipped)) if skipped else None
         self.skipped = list(self._left_out.values())
+        self.folders = [store.folder for store in stores if store.folder is not None]
         self.labels: np.ndarray | None = None
         self.label_names: list[str] | None = None
         labels = [store.labels for store in stores if store.labels is not None]

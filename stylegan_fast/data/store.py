@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -19,6 +20,7 @@ _CLUTTER = ("__MACOSX", "@eaDir")  # where macOS and Synology keep other files u
 class Store:
     labels: np.ndarray | None = None
     label_names: list[str] | None = None
+    folder: Path | None = None  # one from which every image is taken
 
     def __len__(self) -> int:
         raise NotImplementedError

@@ -15,15 +15,16 @@ from stylegan_fast.checkpoints import load_discriminator, save_discriminator
 from stylegan_fast.data import ImageSet, ImageSource, open_images
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import user_path
+from stylegan_fast.files import check_outdir, user_path
 from stylegan_fast.latents import check_seed
 from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.discriminator import Discriminator
+from stylegan_fast.pictures import to_floats
 from stylegan_fast.progress import progress_bar
-from stylegan_fast.training.networks import seeded, widths_for
+from stylegan_fast.scopes import seeded
+from stylegan_fast.training.networks import widths_for
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels
 from stylegan_fast.training.settings import require_count
-from stylegan_fast.training.trainer import as_floats
 
 BATCH_SIZE = 8
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 1000  # of the images with an attribute, and of those without
@@ -107,9 +108,7 @@ def _paths(folder: Path, attributes: list[str], credit: str) -> list[Path]:
     stems = [re.sub(r"[^\w&+ -]", "_", name).strip()[:50] or "_" for name in attributes]
     if len({stem.casefold() for stem in stems}) < len(stems):
         stems = [f"{index}-{stem}" for index, stem in enumerate(stems)]
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise InputError(f"{folder} is a file; --outdir (outdir=) takes a folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    check_outdir(folder).mkdir(parents=True, exist_ok=True)
     # Separability takes a whole folder, so another run's classifiers must not stay beside these under any name.
     for path in folder.glob("[!.]*.safetensors"):
         if load_discriminator(path, "cpu").credit != credit:
@@ -127,7 +126,7 @@ def _fit(
     optimizer = torch.optim.Adam(D.parameters(), 1e-3)
     with progress_bar(f"Training {name!r}".replace("[", "(")) as progress:  # a bar reads brackets as markup
         for step, pixels in enumerate(reals.pixels(groups, D.img_resolution), 1):
-            F.softplus(-2 * signs * D(as_floats(pixels))).mean().backward()
+            F.softplus(-2 * signs * D(to_floats(pixels))).mean().backward()
             optimizer.step()
             optimizer.zero_grad()
             progress(step, steps)
@@ -136,7 +135,7 @@ def _fit(
 def _accuracy(D: Discriminator, reals: Reals, sides: list[np.ndarray]) -> float:
     def logits(side: np.ndarray) -> Iterator[torch.Tensor]:
         groups = np.array_split(side, -(-len(side) // 32))
-        return (D(as_floats(pixels)) for pixels in reals.pixels(groups, D.img_resolution))
+        return (D(to_floats(pixels)) for pixels in reals.pixels(groups, D.img_resolution))
 
     positives, negatives = (torch.cat(list(logits(side))) for side in sides)
     return ((positives > 0).float().mean() + (negatives <= 0).float().mean()).item() / 2

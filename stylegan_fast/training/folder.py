@@ -1,13 +1,11 @@
 """A run's folder, which one process writes at a time."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from stylegan_fast.errors import InputError
+from stylegan_fast.files import check_outdir, sole_writer
 from stylegan_fast.training.state import STATE_NAME
 
 _OUTPUTS = ("network-snapshot-*", "fakes-*.png", "reals.png", "losses.csv", "losses.png")
@@ -20,14 +18,7 @@ def snapshot_path(folder: Path, images: int) -> Path:
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Inside this block, whatever has the name of a run's output belongs to the run whose state is beside it."""
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise InputError(f"{folder} is a file; --outdir (outdir=) takes a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".training.lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"another run is training in {folder}; wait, or choose another folder") from None
-    with lock:
+    with sole_writer(check_outdir(folder) / ".training.lock", f"training in {folder}"):
         for pattern in (*_OUTPUTS, STATE_NAME):
             if not (folder / STATE_NAME).exists() and (found := next(folder.glob(pattern), None)):
                 raise InputError(f"{found} already exists, with no {STATE_NAME} to resume from; choose another folder")

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import time
 import warnings
@@ -17,11 +16,13 @@ from stylegan_fast.checkpoints.sources import Source, blaming, locate
 from stylegan_fast.data import ImageSet, ImageSource, open_images
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import user_path
+from stylegan_fast.files import refuse_inside, user_path
+from stylegan_fast.fingerprints import file_fingerprint
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.progress import rank_progress_bar
 from stylegan_fast.ranks import Ranks
+from stylegan_fast.scopes import seeded
 from stylegan_fast.training import networks, reports
 from stylegan_fast.training.folder import claimed, snapshot_path
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels, require_readable
@@ -66,16 +67,18 @@ def train(
     require_count("snapshot_kimg", snapshot_kimg)
     chosen, device, ranks = Settings(**settings), resolve_device(device), ranks or Ranks()
     images, folder = open_images(data), user_path(outdir)
+    refuse_inside(folder / "reals.png", images.folders)  # the set would change, and the run could not resume
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
-        with networks.seeded(chosen.seed):
+        with seeded(chosen.seed):
             G, D, chosen = _new(images, chosen) if network is None else _tuned(network, images, chosen)
         G.precision = D.precision = precision
         start_lod = first_lod(G.img_resolution) if network is None and chosen.grow else G.config.lod
         pace = chosen.grow, chosen.phase_kimg, chosen.batch_size, chosen.learning_rate
         schedule = Schedule(G.img_resolution, start_lod, *pace, ranks.size)
         _check_schedule(schedule, D, kimg)
-        origin = {"data": images.fingerprint(), "network": None if network is None else _fingerprint(network)}
+        start = None if network is None else file_fingerprint(locate(network)[0])
+        origin = {"data": images.fingerprint(), "network": start}
 
         if ranks.rank == 0:
             stack.enter_context(claimed(folder))
@@ -118,11 +121,6 @@ def _completed(settings: Settings, G: Generator, mixes: bool) -> Settings:
 def _filled(settings: Settings, **defaults: Any) -> Settings:
     """So that leaving an option out and stating its default are the same run."""
     return dataclasses.replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
-
-
-def _fingerprint(source: Source) -> str:
-    with locate(source)[0].open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _check_schedule(schedule: Schedule, D: Discriminator, kimg: int) -> None:

@@ -1,8 +1,6 @@
 """The networks that a run starts from, and views of them at the resolution that it has reached."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -19,14 +17,6 @@ from stylegan_fast.models.generator import Generator
 from stylegan_fast.training.settings import ARCHITECTURE, CONFIGS, Settings
 
 Network = TypeVar("Network", Generator, Discriminator)
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Networks made inside are on the CPU and depend on `seed` alone. The caller's random state is kept."""
-    with torch.random.fork_rng([]), torch.device("cpu"):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def widths_for(resolution: int, fmap_base: int | None, fmap_max: int | None) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ def default_resolution(images: ImageSet, most: int) -> int:
 
 def require_readable(images: ImageSet) -> None:
     """Before the first step, since a set from which an image is removed later is another set."""
-    if unreadable := [message for message in images.readable().skipped if message not in set(images.skipped)]:
+    if not images.checked and (unreadable := images.readable().skipped):
         raise InputError(f"{unreadable[0]} (1 of {len(unreadable)}); remove such images, or pass --skip-unreadable")
 
 
@@ -109,9 +109,5 @@ class Reals:
         pixels = torch.from_numpy(read).to(self.device)
         if size == self.resolution:
             return pixels
-        return (
-            F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), self.resolution // size)
-            .round_()
-            .permute(0, 2, 3, 1)
-            .byte()
-        )
+        averaged = F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), self.resolution // size)
+        return averaged.round_().permute(0, 2, 3, 1).byte()

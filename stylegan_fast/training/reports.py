@@ -13,7 +13,7 @@ from stylegan_fast.figures import save_figure
 from stylegan_fast.files import atomic_path
 from stylegan_fast.latents import seeds_to_z
 from stylegan_fast.models.generator import Generator
-from stylegan_fast.sampling.encoding import to_pillow
+from stylegan_fast.pictures import chart_image, to_pillow
 
 COLUMNS = ("kimg", "lod", "g_loss", "d_loss", "r1", "real_score", "fake_score", "skipped")
 _PANELS = {"loss": ("g_loss", "d_loss"), "score": ("real_score", "fake_score"), "R1": ("r1",), "lod": ("lod",)}
@@ -56,5 +56,4 @@ def save_losses(log: list[dict[str, float]], folder: Path) -> None:
         if len(names) > 1:
             panel.legend(loc="upper right", ncols=2, frameon=False)
     panels[-1].set_xlabel("thousands of real images")
-    with atomic_path(folder / "losses.png", overwrite=True) as partial:
-        figure.savefig(partial, format="png")
+    save_figure(chart_image(figure), folder / "losses.png", overwrite=True)

@@ -1,18 +1,16 @@
 """The training state: one versioned safetensors file from which a run carries on exactly."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from stylegan_fast.checkpoints.containers import open_checkpoint
+from stylegan_fast.checkpoints.containers import open_checkpoint, write_tensors
 from stylegan_fast.checkpoints.sources import blaming
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import atomic_path
+from stylegan_fast.records import versioned
 from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.trainer import Counters, Trainer
 
@@ -30,24 +28,16 @@ class State(NamedTuple):
 
 def write_state(path: Path, state: State) -> None:
     header: dict[str, Any] = {"version": VERSION, **state._asdict()}
-    tensors = header.pop("tensors")
-    with atomic_path(path, overwrite=True) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
+    write_tensors(path, header.pop("tensors"), KEY, header, overwrite=True)
 
 
 def read_state(path: Path) -> State:
     with blaming(path):
         file = open_checkpoint(path)
-        try:
-            header = json.loads(file.metadata[KEY])
-            if (version := header["version"]) <= VERSION:
-                counters = dataclasses.asdict(Counters(**header["counters"]))
-                return State(dict(header["settings"]), counters, [*header["log"]], dict(header["sums"]), file.tensors)
-        except (ValueError, KeyError, TypeError):
-            raise InputError("the file is damaged, or is not a training state") from None
-        raise InputError(
-            f"the file has version {version}, and this release reads up to {VERSION}; upgrade stylegan-fast"
-        )
+        damaged = "the file is damaged, or is not a training state"
+        with versioned(file.metadata.get(KEY, ""), VERSION, damaged) as header:
+            counters = dataclasses.asdict(Counters(**header["counters"]))
+            return State(dict(header["settings"]), counters, [*header["log"]], dict(header["sums"]), file.tensors)
 
 
 def require_same(recorded: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:

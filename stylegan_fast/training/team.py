@@ -23,7 +23,7 @@ class Team(NamedTuple):
         """In place, and to the same bits on every rank."""
         if self.ranks.size > 1:
             joined = torch.cat([tensor.flatten() for tensor in tensors]).div_(self.ranks.size)
-            with self._talking():
+            with self.ranks.talking():
                 dist.all_reduce(joined, group=self.group)
             parts = joined.split([tensor.numel() for tensor in tensors])
             torch._foreach_copy_(list(tensors), [part.view(t.shape) for part, t in zip(parts, tensors, strict=True)])
@@ -32,16 +32,9 @@ class Team(NamedTuple):
         """The first rank's `value`."""
         held = [value]
         if self.ranks.size > 1:
-            with self._talking():
+            with self.ranks.talking():
                 dist.broadcast_object_list(held, group=self.ranks.group, group_src=0)
         return held[0]
-
-    @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
-        try:
-            yield
-        except RuntimeError as error:
-            raise ConnectionError(f"rank {self.ranks.rank} lost another rank; run the command again") from error
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.pictures import to_floats
 from stylegan_fast.training.augment import augmented
 from stylegan_fast.training.networks import view
 from stylegan_fast.training.schedule import Moment
@@ -41,7 +42,7 @@ class Counters:
 
 def as_floats(images: Tensor, fade: float = 0.0) -> Tensor:
     """Bytes [N, H, W, C] as [N, C, H, W] in [-1, 1]. During a fade they lack as much detail as the fakes do."""
-    x = images.permute(0, 3, 1, 2) / 127.5 - 1
+    x = to_floats(images)
     return x.lerp(F.interpolate(F.avg_pool2d(x, 2), scale_factor=2), fade) if fade else x
 
 

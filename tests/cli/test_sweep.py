@@ -37,4 +37,4 @@ def test_options_reach_the_metric_and_a_failure_sets_the_status(sweep, tmp_path,
 
 
 def test_the_curves_are_not_written_among_the_real_images(sweep):
-    assert "inside the real images" in sweep("tiny.safetensors --data .")
+    assert "written into the input" in sweep("tiny.safetensors --data .")

@@ -145,7 +145,7 @@ def test_the_first_format_opens_and_a_newer_one_is_refused(monkeypatch):
     )
     assert stored.settings.keys() == set(distance_settings())
     monkeypatch.setattr(statistics, "VERSION", 0)
-    with pytest.raises(sf.InputError, match="version 1 of the statistics format"):
+    with pytest.raises(sf.InputError, match=r"format version 1.*upgrade"):
         Statistics.load(path)
 
 

@@ -88,7 +88,7 @@ def test_older_files_load(upernet, copy):
     [
         (
             lambda folder: edit_weights(folder, lambda w: w.pop("decode_head.classifier.weight")),
-            "not trained to segment",
+            "lack decode_head.*not trained for this",
         ),
         (lambda folder: edit_weights(folder, lambda w: w["decode_head.classifier.bias"].fill_(torch.nan)), "NaN"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"<html>"), "cannot be loaded"),

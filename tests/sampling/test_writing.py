@@ -145,7 +145,7 @@ def test_a_folder_from_the_first_release_resumes_and_a_newer_one_is_refused(tmp_
     assert_same_images(read_images(tmp_path, "png"), sampled(demo, "0-1"))
     manifest = tmp_path / "seed.png.json"
     for text, cause in (
-        (json.dumps(json.loads(manifest.read_text()) | {"version": 2}), "has version 2"),
+        (json.dumps(json.loads(manifest.read_text()) | {"version": 2}), "has format version 2"),
         ("[", "is damaged"),
     ):
         manifest.write_text(text)

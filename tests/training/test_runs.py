@@ -238,3 +238,11 @@ def test_a_run_on_a_gpu_resumes(tmp_path):
     options = {"device": "cuda", "fmap_max": 32}
     run(tmp_path, kimg=1, **options)
     assert run(tmp_path, **options)[1:] == (2, 0, 0)
+
+
+def test_a_run_is_not_written_among_its_images(tmp_path):
+    for name in "ab":
+        Image.new("RGB", (8, 8)).save(tmp_path / f"{name}.png")
+    with pytest.raises(sf.InputError, match="into the input"):
+        sf.train(tmp_path, tmp_path / "run", kimg=1)
+    assert not (tmp_path / "run").exists()

@@ -81,7 +81,7 @@ def test_the_authors_shares_become_percent_without_their_empty_rows(tmp_path):
 @pytest.mark.parametrize(
     ("write", "cause"),
     [
-        (lambda file: np.savez(file, tally=json.dumps({"version": 2})), "version 2; upgrade"),
+        (lambda file: np.savez(file, tally=json.dumps({"version": 2})), "version 2.*upgrade"),
         (lambda file: file.write(PINNED.read_bytes()[:200]), "damaged"),
         (lambda file: np.save(file, np.array([[{}]])), "not a tally"),
         (lambda file: np.save(file, np.full((3, 4), 64)), "add up to 100"),
