@@ -169,10 +169,11 @@ def test_bad_settings_are_refused_before_anything_is_written(tmp_path, options, 
 
 
 def test_an_unreadable_image_is_named_before_the_first_step(tmp_path):
-    Image.fromarray(pictures()[0]).save(tmp_path / "good.png")
-    (tmp_path / "bad.png").write_bytes((tmp_path / "good.png").read_bytes()[:-99])
+    (photos := tmp_path / "photos").mkdir()
+    Image.fromarray(pictures()[0]).save(photos / "good.png")
+    (photos / "bad.png").write_bytes((photos / "good.png").read_bytes()[:-99])
     with pytest.raises(sf.InputError, match=r"bad\.png.*--skip-unreadable"):
-        run(tmp_path / "run", tmp_path)
+        run(tmp_path / "run", photos)
     assert not (tmp_path / "run" / STATE_NAME).exists()
 
 
