@@ -18,7 +18,7 @@ from stylegan_fast.ranks import Ranks
 from stylegan_fast.training import loop, reals, reports
 from stylegan_fast.training.folder import claimed
 from stylegan_fast.training.schedule import Schedule
-from stylegan_fast.training.state import KEY, STATE_NAME, read_state
+from stylegan_fast.training.state import KEY, STATE_NAME, read_state, tensors_of
 from stylegan_fast.training.trainer import Trainer
 from tests.support import ROOT, tiny_generator
 from tests.training.support import EVERYTHING, SMALL, assert_same_state, pictures
@@ -125,11 +125,22 @@ def test_a_folder_that_is_busy_or_holds_others_snapshots_is_refused(tmp_path):
         run(snapshot)
 
 
-def test_a_version_1_state_still_resumes(tmp_path):
+def test_a_version_1_state_still_resumes(tmp_path, monkeypatch):
+    """Only the next step's losses can be pinned: five steps turn a last bit's rounding into 5% of a score."""
+    stored, step, losses = read_state(PINNED / STATE_NAME), Trainer.step, []
+
+    def watched(trainer, *arguments):
+        if not losses:
+            torch.testing.assert_close(tensors_of(trainer), stored.tensors, rtol=0, atol=0)
+        losses.append(step(trainer, *arguments))
+        return losses[-1]
+
+    monkeypatch.setattr(Trainer, "step", watched)
     shutil.copy(PINNED / STATE_NAME, tmp_path)
     run(tmp_path)
-    rows, wanted = read_state(tmp_path / STATE_NAME).log, json.loads((PINNED / "log.json").read_text())
-    assert rows == [pytest.approx(row, rel=1e-3, abs=1e-4) for row in wanted]
+    assert losses[0] == pytest.approx(json.loads((PINNED / "next-step.json").read_text()), rel=1e-4, abs=1e-5)
+    first, last = read_state(tmp_path / STATE_NAME).log
+    assert ([first], len(losses), last["kimg"], last["lod"], last["skipped"]) == (stored.log, 5, 2, 0, 0)
 
 
 def test_a_newer_or_damaged_state_is_refused_by_name(tmp_path):
