@@ -88,7 +88,7 @@ def new_encoder(split: SplitGenerator, recipe: Recipe) -> Encoder:
         encoder = KINDS[recipe.kind](split)
     encoder.credit = split.G.credit  # it is derived from those weights
     encoder.to(split.G.device, wide_dtype(split.G.mapping.w_avg.dtype))
-    return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return encoder.to(memory_format=torch.channels_last)
 
 
 def write_encoder(path: Path, header: Header, parts: Mapping[str, Mapping[str, Tensor]], overwrite: bool) -> None:
