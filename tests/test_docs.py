@@ -47,7 +47,7 @@ def test_python_examples(page):
 @EVERY_PAGE
 def test_commands_parse_and_quick_ones_run(page):
     commands = typer.main.get_command(app).commands
-    for line in COMMAND.findall("".join(code for _, code in blocks(page, "sh"))):
+    for line in COMMAND.findall("".join(code for _, code in blocks(page, "sh")).replace("\\\n", "")):
         name, *arguments = shlex.split(line, comments=True)
         context = commands[name].make_context(name, arguments)
         if name in QUICK_COMMANDS and "--network" not in line:
