@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from stylegan_fast.cli import options
-from stylegan_fast.cli.train_encoder import Cut
-from stylegan_fast.files import user_path
+from stylegan_fast.files import check_outdir, refuse_inside
 
 
 def compare_inversions(
@@ -21,7 +20,7 @@ def compare_inversions(
     encoder: Annotated[str | None, typer.Option(help="The layer-wise encoder. Default: found or trained.")] = None,
     direct_encoder: Annotated[str | None, typer.Option(help="The direct encoder. Default: found or trained.")] = None,
     encoder_steps: Annotated[int | None, typer.Option(help="The training steps of encoders not given.")] = None,
-    cut: Cut = None,
+    cut: options.Cut = None,
     perceptual_weight: Annotated[float, typer.Option(help="Of LPIPS, beside the pixel error. 0 needs no VGG.")] = 1.0,
     outdir: options.Outdir = Path("out"),
     size: options.Size = None,
@@ -38,10 +37,11 @@ def compare_inversions(
     from stylegan_fast.inversion.comparison import compare_methods
     from stylegan_fast.progress import progress_bar
 
-    outdir = user_path(outdir)
+    outdir = check_outdir(outdir, comparison_report.FILES, overwrite)
+    refuse_inside(outdir / comparison_report.FILES[-1], data or ())
     G = load_generator(network, device=device, precision=precision)
     size = tile_size(G.img_resolution, size, 256)
-    comparison_report.check_outdir(outdir, overwrite)
+    outdir.mkdir(parents=True, exist_ok=True)
     with progress_bar("Inverting") as progress:
         comparison = compare_methods(
             G, seeds, data or None, real_count=real_count, methods=methods, steps=steps, cut=cut,

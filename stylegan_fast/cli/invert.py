@@ -22,7 +22,7 @@ def invert(
     steps: Annotated[int | None, typer.Option("--steps", "--num-steps", help="For each image. Default: 200.")] = None,
     outdir: options.Outdir = Path("out"),
     encoder: Annotated[Path | None, typer.Option(help="An encoder's file. Default: one is found or trained.")] = None,
-    cut: Annotated[int | None, typer.Option(help="How many layers are early. Default: those up to 8x8.")] = None,
+    cut: options.Cut = None,
     label: Annotated[int | None, typer.Option("--class", help="The class to start in, if it is known.")] = None,
     seed: Annotated[int, typer.Option(help="Picks a random start.")] = 0,
     perceptual_weight: Annotated[float, typer.Option(help="Of LPIPS, beside the pixels' 1. 0 needs no VGG.")] = 1,

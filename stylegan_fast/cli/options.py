@@ -22,3 +22,4 @@ NoiseMode = Annotated[str, typer.Option(help="const (the network's stored noise)
 BatchSize = Annotated[int | None, typer.Option(help="Images made at once. Default: by the network and the device.")]
 Seeds = Annotated[str, typer.Option(help="Seeds and ranges, such as 0-3,123.")]
 Size = Annotated[int | None, typer.Option(help="Each image's side in the figure, in pixels. Default: by the network.")]
+Cut = Annotated[int | None, typer.Option(help="The number of early layers. Default: 4, which ends at 8x8.")]

@@ -9,8 +9,6 @@ import typer
 from stylegan_fast.cli import options
 from stylegan_fast.files import user_path
 
-Cut = Annotated[int | None, typer.Option(help="The number of early layers. Default: 4, which ends at 8x8.")]
-
 
 def train_encoder(
     output: Annotated[
@@ -20,7 +18,7 @@ def train_encoder(
     outdir: options.Outdir = Path("out"),
     kind: Annotated[str, typer.Option(help="layerwise, or direct for one network trained end to end.")] = "layerwise",
     steps: Annotated[int | None, typer.Option(help="Batches of 16. Default: 4000 on a CPU, 20000 on a GPU.")] = None,
-    cut: Cut = None,
+    cut: options.Cut = None,
     seed: Annotated[int, typer.Option(help="Sets the first weights and the samples.")] = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",

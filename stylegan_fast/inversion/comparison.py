@@ -16,6 +16,7 @@ from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.inversion.targets import open_targets, target_batches
 from stylegan_fast.latents import Seeds, SeedsLike
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.pictures import to_floats
 from stylegan_fast.progress import Progress
 from stylegan_kernels import to_uint8
 
@@ -172,7 +173,7 @@ def _score(inverter: Inverter, seeds: Seeds, photos: np.ndarray | None, tally: _
         scorer.add(truth, tally.fit(inverter, truth[2]))
     if photos is None:
         return scorer.score()
-    targets = _floats(torch.tensor(photos, device=inverter.G.device))
+    targets = to_floats(torch.tensor(photos, device=inverter.G.device))
     images = torch.cat([tally.fit(inverter, some)[2] for some in targets.split(inverter.batch_size)])
     return scorer.score()._replace(real=_bytes(images), real_correlations=correlations(targets, images).numpy())
 
@@ -183,7 +184,7 @@ def _truths(split: SplitGenerator, seeds: Seeds, batch_size: int) -> Iterator[li
     for some in in_batches(seeds, batch_size):
         latents = split.draw_latents(some)
         r = split.early(latents)
-        yield [latents, r, _floats(to_uint8(split.late(r, latents))).to(r.dtype)]
+        yield [latents, r, to_floats(to_uint8(split.late(r, latents))).to(r.dtype)]
 
 
 def _real_images(G: Generator, source: Any, count: int) -> tuple[list[str], np.ndarray]:
@@ -208,10 +209,6 @@ def _checked_kind(encoder: nn.Module, kind: str, source: EncoderLike) -> nn.Modu
         name = "the module" if isinstance(source, nn.Module) else source
         raise InputError(f"{name} is a {actual} encoder, but was given as the {kind} one")
     return encoder
-
-
-def _floats(images: Tensor) -> Tensor:
-    return images.permute(0, 3, 1, 2) / 127.5 - 1
 
 
 def _bytes(images: Tensor) -> np.ndarray:

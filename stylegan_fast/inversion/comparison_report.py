@@ -1,6 +1,5 @@
 """The comparison as a table, scatter plots and a sheet of reconstructions."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any
@@ -9,30 +8,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from stylegan_fast.errors import InputError
 from stylegan_fast.figures.saving import save_figure
 from stylegan_fast.figures.sheet import Group, Sheet, tile_size
-from stylegan_fast.files import atomic_path, refuse_existing
+from stylegan_fast.files import check_outdir, write_file
 from stylegan_fast.inversion.comparison import APPROACHES, QUANTITIES, Comparison, Score
+from stylegan_fast.pictures import chart_image
 
 FILES = ("comparison.md", "comparison.json", "scatter.png", "reconstructions.png")
 
 
-def check_outdir(outdir: Path, overwrite: bool) -> None:
-    """Before the work, so that none is lost."""
-    if outdir.is_file():
-        raise InputError(f"{outdir} is a file; --outdir takes a folder")
-    if not overwrite:
-        for name in FILES:
-            refuse_existing(outdir / name)
-    outdir.mkdir(parents=True, exist_ok=True)
-
-
 def write_report(comparison: Comparison, outdir: Path, *, size: int | None = None, overwrite: bool = False) -> None:
-    check_outdir(outdir, overwrite)
+    outdir = check_outdir(outdir, FILES, overwrite)
     for name, text in zip(FILES[:2], (table(comparison), json.dumps(summary(comparison), indent=1)), strict=True):
-        with atomic_path(outdir / name, overwrite=overwrite) as partial:
-            partial.write_text(text + "\n", "utf-8")
+        write_file(outdir / name, text + "\n", overwrite=overwrite)
     save_figure(scatter_plots(comparison), outdir / FILES[2], overwrite=overwrite)
     save_figure(reconstructions(comparison, size), outdir / FILES[3], overwrite=overwrite)
 
@@ -82,8 +70,7 @@ def scatter_plots(comparison: Comparison) -> Image.Image:
         panels[0].set_ylabel(heading)
     figure.supxlabel("true value", size=10)
     figure.supylabel("estimate", size=10)
-    figure.savefig(drawn := io.BytesIO(), format="png")
-    return Image.open(drawn).convert("RGB")
+    return chart_image(figure)
 
 
 def reconstructions(comparison: Comparison, size: int | None = None) -> Image.Image:

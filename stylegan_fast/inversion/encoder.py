@@ -1,7 +1,5 @@
 """Finding a generator's encoder: a given file, the demo's, one in the cache, or one trained now."""
 
-import hashlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,9 +9,10 @@ from torch import nn
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder
-from stylegan_fast.checkpoints.sources import Source, blaming, locate
-from stylegan_fast.errors import CheckpointError
+from stylegan_fast.checkpoints.sources import Source, blaming, is_url, locate
+from stylegan_fast.errors import CheckpointError, InputError
 from stylegan_fast.files import user_path
+from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.inversion import encoder_file, encoder_published, encoder_training
 from stylegan_fast.inversion.encoder_file import Header, Recipe, Tensors
 from stylegan_fast.inversion.split import SplitGenerator
@@ -48,7 +47,7 @@ def find_encoder(
         )
 
     known = _encoders_of(signature, [DEMO_ENCODER, *sorted(folder.glob("*.safetensors"))])
-    digest = hashlib.sha256(b"".join(part.numpy().tobytes() for part in signature.values())).hexdigest()[:16]
+    digest = fingerprint(signature.values())[:16]
     new = folder / f"{digest}-{kind}-cut{wanted.cut}-{wanted.steps}-v{encoder_file.VERSION}.safetensors"
     found = [(header.finished, header.done, file) for file, header in known if will_do(header)]
     finished, _, file = max(found, default=(False, 0, new))
@@ -65,7 +64,7 @@ def load_encoder(G: Generator, source: Source) -> nn.Module:
         CheckpointError: naming the file and the cause, which may be that it belongs to another generator.
     """
     split = SplitGenerator(G)
-    path = locate(source)[0] if re.match(r"(?i)\s*https?://", str(source)) else user_path(source)
+    path = locate(source)[0] if is_url(source) else user_path(source)
     encoder: nn.Module
     with blaming(path):
         checkpoint = open_checkpoint(path)
@@ -88,7 +87,7 @@ def _encoders_of(signature: Tensors, files: list[Path]) -> Iterator[tuple[Path, 
             with safetensors.safe_open(file, "pt") as stored:
                 header = encoder_file.read_header(stored.metadata() or {})
                 theirs = {name: stored.get_tensor(f"generator.{name}") for name in signature}
-        except (CheckpointError, OSError, safetensors.SafetensorError):
+        except (InputError, OSError, safetensors.SafetensorError):
             continue
         if encoder_file.same_generator(theirs, signature):
             yield file, header

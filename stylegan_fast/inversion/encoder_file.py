@@ -1,22 +1,21 @@
 """The encoder's file: safetensors with a versioned header, its generator's signature and, until done, Adam's state."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from stylegan_fast.checkpoints.containers import Checkpoint
+from stylegan_fast.checkpoints.containers import Checkpoint, write_tensors
 from stylegan_fast.errors import CheckpointError, InputError
-from stylegan_fast.files import atomic_path
 from stylegan_fast.inversion.encoder_net import KINDS, Encoder
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.latents import check_seed
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.records import versioned
+from stylegan_fast.scopes import seeded
 from stylegan_kernels.deferred import wide_dtype
 
 KEY, VERSION = "stylegan-fast-encoder", 1
@@ -83,8 +82,7 @@ def same_generator(stored: Mapping[str, Tensor], own: Tensors) -> bool:
 
 def new_encoder(split: SplitGenerator, recipe: Recipe) -> Encoder:
     """Untrained, beside its generator. The caller's random state is left alone."""
-    with torch.random.fork_rng([]), torch.device("cpu"):
-        torch.default_generator.manual_seed(recipe.seed)
+    with seeded(recipe.seed):
         encoder = KINDS[recipe.kind](split)
     encoder.credit = split.G.credit  # it is derived from those weights
     encoder.to(split.G.device, wide_dtype(split.G.mapping.w_avg.dtype))
@@ -101,24 +99,15 @@ def write_encoder(path: Path, header: Header, parts: Mapping[str, Mapping[str, T
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path} was not written: training gave NaN or infinity by step {header.done}")
     fields = {"version": VERSION, **dataclasses.asdict(header.recipe), "done": header.done, "credit": header.credit}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path, overwrite=overwrite) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(fields)}))
+    write_tensors(path, tensors, KEY, fields, overwrite)
 
 
 def read_header(metadata: Mapping[str, str]) -> Header:
     if KEY not in metadata:
         raise CheckpointError("the file is not an encoder; `stylegan-fast train-encoder` makes one")
-    try:
-        fields = json.loads(metadata[KEY])
-        if (version := fields["version"]) == VERSION:
-            recipe = Recipe(*(fields[field.name] for field in dataclasses.fields(Recipe)))
-            return Header(recipe, range(recipe.steps + 1).index(fields["done"]), str(fields["credit"]))
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise CheckpointError(f"its {KEY} metadata is damaged") from None
-    raise CheckpointError(
-        f"the encoder has format version {version!r:.20}, but this release reads up to {VERSION}; upgrade stylegan-fast"
-    )
+    with versioned(metadata[KEY], VERSION, f"its {KEY} metadata is damaged") as fields:
+        recipe = Recipe(*(fields[field.name] for field in dataclasses.fields(Recipe)))
+        return Header(recipe, range(recipe.steps + 1).index(fields["done"]), str(fields["credit"]))
 
 
 def read_encoder(checkpoint: Checkpoint, G: Generator) -> tuple[Encoder, Header]:

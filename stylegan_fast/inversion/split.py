@@ -35,8 +35,7 @@ class SplitGenerator:
         self.styled = config.styles  # every layer reads the latent, not only the first
         self.on_sphere = config.normalize_latents and not config.mapping_widths
         self._layers = G.synthesis.layers[: 2 * (len(config.widths) - math.floor(config.lod))]
-        self._fade = config.lod - math.floor(config.lod)
-        most = len(self._layers) - (2 if self._fade else 0)  # an image that fades in reads the block before, too
+        most = len(self._layers) - (2 if config.lod % 1 else 0)  # an image that fades in reads the block before, too
         self.cut = min(DEFAULT_CUT, most) if cut is None else cut
         if not (isinstance(self.cut, int) and 1 <= self.cut <= most):
             raise InputError(f"cut is {cut!r:.40}; this network can have from 1 to {most} early layers")
@@ -91,15 +90,5 @@ class SplitGenerator:
         return Chain(self.G.synthesis.executor, Inputs(x, ws, FROZEN_NOISE), force_fp32=False)
 
     def _draw(self, chain: Chain, first: int) -> Tensor:
-        blocks = self.G.synthesis.blocks[: len(self._layers) // 2]
-        fading = None
-        if self._fade:
-            chain.add_layers(self._layers[first:-2])
-            first, coarser = len(self._layers) - 2, blocks[-2].torgb
-            assert coarser is not None
-            fading = F.interpolate(coarser(chain.activation()), scale_factor=2)
-        chain.add_layers(self._layers[first:])
-        assert blocks[-1].torgb is not None
-        images = chain.images(blocks[-1].torgb, uint8=False)
-        images = images if fading is None else images.lerp(fading, self._fade)
+        images = self.G.synthesis.draw(chain, self.G.config.lod, False, first)
         return images if images.shape[-1] == self.G.img_resolution else F.interpolate(images, self.G.img_resolution)
