@@ -13,15 +13,23 @@ LOG_INTERVAL = 5.0  # seconds
 
 Progress = Callable[[int, int], None]  # takes (done, total)
 
+_on_screen: list[Bar] = []  # a job inside another joins its display, since two would draw over each other
+
 
 @contextlib.contextmanager
 def progress_bar(description: str) -> Iterator[Progress]:
     """A terminal gets a bar, and a log gets a line every few seconds."""
     console = Console(stderr=True)
     if console.is_interactive:
-        columns = (*Bar.get_default_columns(), MofNCompleteColumn())
-        with Bar(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(description, total=None)
+        with contextlib.ExitStack() as undo:
+            if not _on_screen:
+                columns = (*Bar.get_default_columns(), MofNCompleteColumn())
+                _on_screen.append(
+                    undo.enter_context(Bar(*columns, console=console, transient=True, redirect_stdout=False))
+                )
+                undo.callback(_on_screen.clear)
+            bar = _on_screen[0]
+            undo.callback(bar.remove_task, task := bar.add_task(description, total=None))
             yield lambda done, total: bar.update(task, completed=done, total=total)
         return
     last = time.monotonic()
