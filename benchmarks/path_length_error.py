@@ -20,9 +20,9 @@ from benchmarks.report import table
 from stylegan_fast.checkpoints.download import cache_folder
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.files import atomic_path
+from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.metrics.pairs import Pairs
-from stylegan_fast.metrics.strict import strict_float32
-from stylegan_fast.perception.vgg_weights import fingerprint
+from stylegan_fast.strict import strict_float32
 from tests.metrics.textbook import HalfOperands, Textbook, pairs_of
 from tests.support import random_generator
 

@@ -11,7 +11,7 @@ from benchmarks.cases import Case, Route
 from benchmarks.meters import DEVICE, GPU
 from benchmarks.models import MODELS
 from benchmarks.path_length_error import MEAN_BOUND, PAIR_BOUND
-from stylegan_fast.metrics.strict import strict_float32
+from stylegan_fast.strict import strict_float32
 from tests.metrics.textbook import Textbook, pairs_of
 from tests.perception.support import random_lpips
 from tests.support import random_generator

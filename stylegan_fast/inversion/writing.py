@@ -17,6 +17,7 @@ from stylegan_fast.inversion import folders
 from stylegan_fast.inversion.inverter import Inverter, Search
 from stylegan_fast.inversion.results import Inversion, inversions
 from stylegan_fast.inversion.targets import open_targets, target_batches
+from stylegan_fast.metrics.path_length import lpips_identity
 from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.pictures import to_pillow
 from stylegan_fast.progress import Progress
@@ -131,7 +132,7 @@ def _places(targets: ImageSet, names: Sequence[str], digests: Sequence[str], out
 
 def _settings(inverter: Inverter) -> dict[str, Any]:
     """What decides a result, besides the target."""
-    encoder = inverter.encoder
+    encoder, lpips = inverter.encoder, inverter.objective.lpips
     return {
         "network": network_fingerprint(inverter.G),
         "method": inverter.method,
@@ -140,6 +141,7 @@ def _settings(inverter: Inverter) -> dict[str, Any]:
         "class": inverter.label,
         "seed": inverter.seed,
         "perceptual_weight": inverter.objective.weight,
+        "lpips": None if lpips is None else lpips_identity(lpips),
         "encoder": None if encoder is None else fingerprint(t.float() for t in encoder.state_dict().values()),
     }
 

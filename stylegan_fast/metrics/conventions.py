@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.metrics.strict import strict_float32
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.synthesis import SynthesisNetwork
 from stylegan_fast.scopes import assigned, evaluating
+from stylegan_fast.strict import strict_float32
 from stylegan_kernels import use_backend
 
 _HALVES = (("mapping", "synthesis"), ("g_mapping", "g_synthesis"), ("style", "generator"))

@@ -14,11 +14,11 @@ from stylegan_fast.metrics.frechet import Gaussian, Moments, float64_home, frech
 from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.statistics import Arrays
-from stylegan_fast.metrics.strict import strict_float32
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.perception.dinov2 import DEFAULT_MODEL, Dinov2
 from stylegan_fast.perception.inception import SIZE, Inception
 from stylegan_fast.ranks import Ranks
+from stylegan_fast.strict import strict_float32
 from stylegan_kernels import Weight
 
 _CHOICES = {"features": ("inception", "dinov2"), "feature_precision": ("float32", "float16"), "mirror": (False, True)}

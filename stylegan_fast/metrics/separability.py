@@ -21,9 +21,9 @@ from stylegan_fast.metrics.hyperplanes import (
 )
 from stylegan_fast.metrics.metric import PassMetric, Result, Tally
 from stylegan_fast.metrics.samples import Samples, Subject
-from stylegan_fast.metrics.strict import strict_float32
 from stylegan_fast.perception.classifiers import Classifiers
 from stylegan_fast.ranks import Ranks
+from stylegan_fast.strict import strict_float32
 
 MAX_LATENT_BYTES = 16 * 2**30
 WORST_ENTROPY = 1.0  # bits: a coin toss

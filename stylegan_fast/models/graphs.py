@@ -106,18 +106,24 @@ class _Graph:
 
 
 class GraphCache:
-    """A call is recorded the second time it is seen. Copies and pickles of the cache are empty."""
+    """A call is recorded the second time it is seen. Copies and pickles of the cache are empty.
+
+    Caches made `beside` one another share their graphs' memory, and their calls take turns.
+    """
 
     recorder_type = CudaRecorder
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, beside: "GraphCache | None" = None) -> None:
+        self._lock: threading.Lock = threading.Lock()
+        self._recorders: dict[torch.device, _Lane] = {}
         self.clear()
+        if beside is not None:
+            self._lock, self._recorders = beside._lock, beside._recorders
 
     def clear(self) -> None:
         """Frees the graphs' memory."""
         with self._lock:
-            self._recorders: dict[torch.device, _Lane] = {}
+            self._recorders.clear()
             self._graphs: dict[Hashable, _Graph] = {}
             self._sightings: OrderedDict[Hashable, None] = OrderedDict()
             self._calls, self._failed = 0, False

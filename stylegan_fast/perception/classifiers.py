@@ -63,7 +63,7 @@ class Classifiers:
     """
 
     def __init__(self, sources: Any, device: torch.device, precision: str = "auto") -> None:
-        self.device, self.precision, self._recorders = device, precision, dict[Any, Any]()
+        self.device, self.precision, self._graphs = device, precision, GraphCache()
         found = list(_named(sources))  # every mistake shows before the first download
         if not found:
             raise InputError("no classifiers were given")
@@ -90,7 +90,8 @@ class Classifiers:
         origin = name if callable(source) else source
         if not callable(source):
             source = load_discriminator(source, self.device, self.precision)
-            source.executor.graphs = _GraphsInSharedMemory(self._recorders)
+            # The classifiers run in turn, and forty would otherwise each keep their own activations' memory.
+            source.executor.graphs = GraphCache(beside=self._graphs)
         if not isinstance(config := getattr(source, "config", None), DiscriminatorConfig):
             return self._of_function(name, source)
         if config.mbstd_features or config.c_dim or config.outputs != 1:
@@ -127,14 +128,6 @@ class Classifiers:
 
 class _BuiltIn(NamedTuple):
     name: str
-
-
-class _GraphsInSharedMemory(GraphCache):
-    """The classifiers run in turn, and forty would otherwise each keep their own activations' memory."""
-
-    def __init__(self, recorders: dict[Any, Any] | None = None) -> None:
-        super().__init__()
-        self._recorders = {} if recorders is None else recorders
 
 
 def _named(sources: Any) -> Iterator[tuple[str, Any]]:

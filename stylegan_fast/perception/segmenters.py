@@ -17,6 +17,7 @@ from stylegan_fast.perception.classes import Classes, class_names, is_named
 from stylegan_fast.perception.functions import definition, function_text
 from stylegan_fast.perception.transformers_segmenter import TransformersSegmenter
 from stylegan_fast.scopes import evaluating
+from stylegan_fast.strict import strict_float32
 
 DEFAULT_SEGMENTER = "openmmlab/upernet-convnext-tiny"
 PAPER_SIZE = 256
@@ -102,7 +103,7 @@ class Segmenter:
     @torch.no_grad()
     def _run(self, pixels: Tensor) -> Tensor:
         function = self.function
-        with torch.autocast(self.device.type, enabled=False), evaluating(function):
+        with strict_float32(self.device), evaluating(function):
             if isinstance(function, TransformersSegmenter):
                 return function(pixels)
             found = function((pixels.float() / 127.5 - 1).contiguous())

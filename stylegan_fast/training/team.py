@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from stylegan_fast.errors import InputError
 from stylegan_fast.ranks import Ranks
 
 
@@ -43,6 +44,9 @@ def team_of(ranks: Ranks, device: torch.device) -> Iterator[Team]:
     if ranks.size == 1 or device.type != "cuda":
         yield Team(ranks, ranks.group)
         return
+    gpus = ranks.exchange(str(torch.cuda.get_device_properties(device).uuid))
+    if len(set(gpus)) < len(gpus):  # NCCL refuses, in a way that would look like the loss of a rank
+        raise InputError("two ranks share a GPU; start at most one rank for each, and leave --device at auto")
     with torch.cuda.device(device):
         group: Any = dist.new_group(backend="nccl")
         yield Team(ranks, group)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stylegan_fast as sf
-from stylegan_fast.metrics.strict import strict_float32
+from stylegan_fast.strict import strict_float32
 from tests.metrics.support import worst_error
 from tests.metrics.textbook import HalfOperands, Textbook, pairs_of
 from tests.perception.support import real_lpips

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import stylegan_fast as sf
-from stylegan_fast.metrics.strict import strict_float32
+from stylegan_fast.strict import strict_float32
 from tests.compat.test_acceleration import MODELS
 from tests.metrics.support import exact_distance, our_lengths, random_paths, true_lengths, worst_error
 from tests.metrics.textbook import textbook_lengths
@@ -158,7 +158,7 @@ def test_refusals(make, options, message, lpips):
 # In another process, since there is no way back to PyTorch's untouched settings.
 SWITCHES = """
 import json, torch
-from stylegan_fast.metrics.strict import strict_float32
+from stylegan_fast.strict import strict_float32
 b = torch.backends
 
 def state():

@@ -47,6 +47,15 @@ def test_graphs_share_the_copies_of_their_inputs(G):
     assert first.inputs[1] is second.inputs[1] is not None
 
 
+def test_models_whose_caches_share_memory_keep_their_own_results(G):
+    other = tiny_generator(1, widths=(32, 32, 32, 16)).to(KERNEL_DEVICE)
+    other.synthesis.executor.graphs = GraphCache(beside=G.synthesis.executor.graphs)
+    for model in (G, other) * 3:
+        check(model, noise_mode="const")
+    (first,), (second,) = (model.synthesis.executor.graphs._graphs.values() for model in (G, other))
+    assert first.inputs[1] is second.inputs[1] is not None
+
+
 def test_the_cache_is_bounded_and_not_copied(G):
     for batch in range(1, MAX_GRAPHS + 3):
         for _ in range(2):
