@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan
 from stylegan_fast.models.taped import run_taped
 from stylegan_kernels import RISK_LIMIT, Weight, best_backend
 from stylegan_kernels.backends import is_capturing, is_transformed, wants_gradient
+from stylegan_kernels.launching import rehearse
 from stylegan_kernels.library import register
 
 PRECISIONS = ("auto", "float16", "float32")
@@ -26,6 +27,7 @@ OUTPUT_BUDGET = 2**27
 MAX_SLICE = 4096
 
 _LADDER = HALF, SPLIT, Arithmetic(torch.float32)
+_rehearsed: set[Hashable] = set()  # the settings of calls whose kernels have been compiled
 
 
 class Executor:
@@ -113,9 +115,11 @@ class Executor:
         def compute(tensors: Sequence[Tensor | None]) -> list[Part]:
             return plan.compute(inputs.with_tensors(tensors), arithmetic, activation_budget(inputs.lead.device))
 
-        with self.graphs.call(
-            compute, inputs.tensors(), weights, (plan.settings, inputs.settings, arithmetic)
-        ) as parts:
+        settings, tensors = (plan.settings, inputs.settings, arithmetic), inputs.tensors()
+        if settings not in _rehearsed and _compiles(inputs.lead.device):
+            _rehearsed.add(settings)
+            rehearse(lambda: compute(tensors))
+        with self.graphs.call(compute, tensors, weights, settings) as parts:
             return _join(parts)
 
     def _count_redone(self, redone: int, batch: int) -> None:
@@ -153,6 +157,10 @@ def require_finite(images: Tensor, risk: Tensor) -> Tensor:
             f"image {row} of the batch is not finite in float32: check its latent and the weights"
         )
     return images
+
+
+def _compiles(device: torch.device) -> bool:
+    return device.type == "cuda" and best_backend(device) != "reference" and not is_capturing(device)
 
 
 def _passes(risk: Tensor) -> bool:

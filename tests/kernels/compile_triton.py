@@ -46,7 +46,7 @@ def describe(kernel):
     }
 
 
-def compile_instead_of_launching(capability):
+def compile_instead_of_launching(capability, report=True):
     target, seen, run = GPUTarget("cuda", capability, 32), set(), triton.JITFunction.run
     triton.runtime.driver.set_active(
         SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)
@@ -54,7 +54,7 @@ def compile_instead_of_launching(capability):
 
     def warm_up(function, *args, **options):
         kernel = run(function, *args, **options | {"warmup": True})
-        if kernel.hash not in seen:
+        if report and kernel.hash not in seen:
             seen.add(kernel.hash)
             print(json.dumps(describe(kernel)), flush=True)
 

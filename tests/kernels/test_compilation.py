@@ -18,9 +18,9 @@ SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 SINE_STACK = 32  # bytes that libdevice's sine keeps for huge arguments, which the noise never has
 
 
-def compiler(capability, **variables):
+def compiler(argument, script="compile_triton", **variables):
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)} | variables
-    command = [sys.executable, "-m", "tests.kernels.compile_triton", str(capability)]
+    command = [sys.executable, "-m", f"tests.kernels.{script}", str(argument)]
     return subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
 
 
@@ -31,6 +31,12 @@ def test_a_start_that_is_killed_while_compiling_does_not_block_the_next(tmp_path
             time.sleep(0.1)  # into the next kernel
             process.kill()
         assert all(json.loads(line)["registers"] for line in lines)
+
+
+def test_a_rehearsal_leaves_nothing_to_compile(tmp_path):
+    with compiler(4, "first_call", TRITON_CACHE_DIR=str(tmp_path)) as process:
+        assert json.loads(process.stdout.read())["compiled_one_by_one"] == 0
+    assert list(tmp_path.glob("*/conv_kernel.cubin"))
 
 
 @CAPABILITIES

@@ -7,6 +7,7 @@ from torch import Tensor
 from stylegan_kernels.deferred import Deferred, Secant
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, secant_inputs
 from stylegan_kernels.distance.reference import LENGTH_EPSILON, TINY
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.epilogue import load_vector, store_tile
 from stylegan_kernels.weights import Weight
 
@@ -34,7 +35,7 @@ def run(x: Deferred, weight: Weight, pool: bool) -> tuple[Tensor, Deferred | Non
     (batch, channels, height, width), (grid, tile) = x.raw.shape, square_tiles(x)
     distances = empty(x.raw, batch, height, width)
     pooled = [empty(x.raw, batch, height // 2, width // 2, channels, dtype=x.raw.dtype) for _ in range(2 * pool)]
-    distance_kernel[grid](
+    launch(distance_kernel, *grid)(
         *pair_inputs(x), weight.dense(), float(weight.gain), distances, *(pooled or (None, None)),
         height, width, channels, *tile,
     )  # fmt: skip

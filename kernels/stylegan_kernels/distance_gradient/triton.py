@@ -15,6 +15,7 @@ from stylegan_kernels.distance.triton import (
     square_tiles,
     unit_slope,
 )
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.epilogue import load_vector, store_tile
 from stylegan_kernels.weights import Weight
 
@@ -25,10 +26,12 @@ def run(x: Deferred, onward: Tensor | None, weight: Weight | None, upstream: Ten
     gradient = empty(x.raw, batch, height, width, channels, dtype=x.raw.dtype)
     if weight is None or upstream is None:
         size = height * width * channels
-        mask_kernel[triton.cdiv(size, TILE_VALUES), batch](*pair_inputs(x), onward, gradient, size, far, TILE_VALUES)
+        launch(mask_kernel, triton.cdiv(size, TILE_VALUES), batch)(
+            *pair_inputs(x), onward, gradient, size, far, TILE_VALUES
+        )
     else:
         grid, tile = square_tiles(x)
-        distance_gradient_kernel[grid](
+        launch(distance_gradient_kernel, *grid)(
             *pair_inputs(x), weight.dense(), float(weight.gain), upstream.float().contiguous(), onward, gradient,
             height, width, far, channels, *tile,
         )  # fmt: skip

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.epilogue import strip_height
 from stylegan_kernels.layer.operands import real_activation
 from stylegan_kernels.layer.options import LayerCall
@@ -27,7 +28,7 @@ def filtered(x: Deferred, blur: bool, dtype: torch.dtype) -> Tensor:
     batch, height, width, channels = real.shape
     result, strip_rows = empty(real, batch, height + 1, width + 1, channels, dtype=dtype), strip_height(height)
     programs = triton.cdiv((width + 1) * channels, _STRIP_VALUES) * triton.cdiv(height + 1, strip_rows)
-    filter_kernel[programs, batch](real, result, height, width, strip_rows, channels, blur, _STRIP_VALUES)
+    launch(filter_kernel, programs, batch)(real, result, height, width, strip_rows, channels, blur, _STRIP_VALUES)
     return result
 
 

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import TILE_VALUES, empty
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moments
 from stylegan_kernels.layer.epilogue import epilogue_of, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.options import LayerCall
@@ -18,7 +19,7 @@ def run(call: LayerCall) -> Deferred:
     block_pixels = min(TILE_VALUES // block_channels, 512)
     tiles = triton.cdiv(height * width, block_pixels)
     y, moments = empty(images, batch, height, width, channels, dtype=call.dtype), empty_moments(call, tiles)
-    from_rgb_kernel[tiles * triton.cdiv(channels, block_channels), batch](
+    launch(from_rgb_kernel, tiles * triton.cdiv(channels, block_channels), batch)(
         images, *images.stride(), call.weight.dense(), float(call.weight.gain), epilogue.bias, epilogue.bias_gain,
         epilogue.slope, y, moments, height * width, channels, images.shape[1], block_pixels, block_channels,
     )  # fmt: skip

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred
 from stylegan_kernels.deferred_triton import empty, steps_of, with_slope
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant_triton import inverse_root, times_slope
 
@@ -35,7 +36,7 @@ def defer_adain(ys: Sequence[Tensor], moments: Tensor | None, call: LayerCall) -
     norm = empty(ys[0], batch, 2, channels) if options.keeps_norm else None
     if call.has_affine or call.guarded:
         earlier = None if call.x.risks is None else call.x.risks.float().contiguous()
-        adain_kernel[blocks, batch](
+        launch(adain_kernel, blocks, batch)(
             moments, *style_rows(call.style), *style_rows(call.style_slope), steps_of(call.x),
             float(options.style_base), *(with_slope(affines) if affines else (None, None)), norm,
             earlier, 0 if earlier is None else earlier.shape[1], options.risk_growth, risks if call.guarded else None,

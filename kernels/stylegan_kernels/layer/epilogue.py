@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred_triton import steps_of, with_slope
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.adain import empty_moments, store_moment_slopes, store_moments
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant_triton import leaky_relu_slope, times_slope
@@ -50,7 +51,7 @@ def finish(products: list[Tensor], ys: list[Tensor], call: LayerCall) -> Tensor 
     strip_rows = strip_height(height)
     tiles = triton.cdiv(width, block_columns) * triton.cdiv(height, strip_rows)
     moments, options = empty_moments(call, tiles), call.options
-    finish_kernel[tiles * triton.cdiv(channels, block_channels), batch](
+    launch(finish_kernel, tiles * triton.cdiv(channels, block_channels), batch)(
         *with_slope(products), *with_slope(ys), steps_of(call.x), moments, *epilogue_of(call),
         height, width, channels, strip_rows,
         options.upsample, options.blurs, options.blurs and options.bias_before_blur, block_columns, block_channels,

@@ -19,6 +19,7 @@ from stylegan_kernels.deferred_triton import (
     whole_pixel_tile,
     with_slope,
 )
+from stylegan_kernels.launching import launch
 from stylegan_kernels.weights import Weight
 
 
@@ -31,7 +32,7 @@ def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> 
     batch, height, width, channels = raw.shape
     reals = [empty(raw, batch, height, width, channels * (3 if split else 1), dtype=dtype) for _ in raws]
     block_pixels, block_channels = whole_pixel_tile(channels, x.secant is not None)
-    apply_kernel[triton.cdiv(height * width, block_pixels), batch](
+    launch(apply_kernel, triton.cdiv(height * width, block_pixels), batch)(
         raw, affine, *secant, *with_slope(reals), height * width, channels,
         x.pixel_norm, split, block_pixels, block_channels,
     )  # fmt: skip
@@ -44,7 +45,7 @@ def packed_weight(weight: Weight, dtype: torch.dtype, *, split: bool = False, fr
     outputs, inputs = view.shape[:2]
     packed = empty(view, outputs, 9, inputs * (3 if split else 1), dtype=dtype)
     block = 32
-    pack_kernel[9, triton.cdiv(inputs, block), triton.cdiv(outputs, block)](
+    launch(pack_kernel, 9, triton.cdiv(inputs, block), triton.cdiv(outputs, block))(
         view, packed, float(weight.gain), *view.stride(), outputs, inputs, weight.flip, split, fragments, block
     )
     return packed

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, steps_of, with_slope
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moment_slopes, store_moments
 from stylegan_kernels.layer.epilogue import epilogue_of, finish, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.operands import packed_weight, real_activation
@@ -107,7 +108,7 @@ def convolve(
     fused, shape = own_tiles and not upsample, (batch, height + 2 * upsample, width + 2 * upsample, outputs)
     moments = empty_moments(call, tiles) if fused else None
     products = ys if fused else [empty(y, *shape, dtype=y.dtype) for y in ys]
-    conv_kernel[tiles * phases * triton.cdiv(outputs, tile.outputs), groups](
+    launch(conv_kernel, tiles * phases * triton.cdiv(outputs, tile.outputs), groups)(
         *with_slope(xs), affine, packed_weight(call.weight, operand, split=call.split), *with_slope(products),
         steps_of(call.x), moments, *epilogue_of(call), *xs[0].shape[1:3], group_positions, outputs, inputs,
         fused, upsample, strided, raw, raw and call.x.pixel_norm,

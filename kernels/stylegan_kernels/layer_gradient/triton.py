@@ -8,6 +8,7 @@ import triton.language as tl
 
 from stylegan_kernels.deferred import PIXEL_NORM_EPSILON
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, whole_pixel_tile
+from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.adain import load_style, style_rows
 from stylegan_kernels.layer.epilogue import blur_cover, load_vector
 from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
@@ -30,11 +31,11 @@ def run(call: GradientCall) -> LayerGradient:
     normed = norm is not None or options.pixel_norm or style is not None
     if normed or unit is not None:
         sums, terms = empty(raw, batch, parts, 3, channels), empty(raw, batch, 3, channels)
-        gradient_sums_kernel[parts, batch](
+        launch(gradient_sums_kernel, parts, batch)(
             raw if normed else None, onward, norm, sums, pixels, span, channels, options.pixel_norm, *block,
             num_warps=warps,
         )  # fmt: skip
-        gradient_terms_kernel[(batch,)](
+        launch(gradient_terms_kernel, batch)(
             sums, norm, *style_rows(call.style), float(options.style_base), unit, terms, style, new_unit,
             parts, pixels, channels, *block, num_warps=warps,
         )  # fmt: skip
@@ -46,7 +47,7 @@ def run(call: GradientCall) -> LayerGradient:
         call.noise_strength,
         None if call.noise_strength is None else empty(raw, batch, 1, height, width),
     )
-    gradient_kernel[parts, batch](
+    launch(gradient_kernel, parts, batch)(
         raw, onward, norm, terms, new_unit, noise, pixels if noise is not None and len(noise) > 1 else 0,
         *((None, 0.0) if strength is None else (strength.dense(), float(strength.gain))), float(options.slope),
         values, weight_sums, at_noise, height, width, span, channels,

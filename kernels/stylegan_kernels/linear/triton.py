@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred_triton import empty
+from stylegan_kernels.launching import launch
 from stylegan_kernels.weights import Weight
 
 _BLOCK_OUTPUTS, _BLOCK_INPUTS = 32, 32
@@ -17,7 +18,7 @@ def run(x: Tensor, weights: list[Weight], biases: list[Weight] | None, slope: fl
     widths = [weight.view.shape[0] for weight in weights]
     y = empty(x, batch, sum(widths))
     block_rows = 16 if batch <= 128 else 64
-    linear_kernel[triton.cdiv(max(widths), _BLOCK_OUTPUTS), triton.cdiv(batch, block_rows), groups](
+    launch(linear_kernel, triton.cdiv(max(widths), _BLOCK_OUTPUTS), triton.cdiv(batch, block_rows), groups)(
         x.float().contiguous(), *_pointers_and_gains(weights), *_pointers_and_gains(biases), y,
         (0, *itertools.accumulate(widths)), batch, inputs, float(slope),
         groups, block_rows, _BLOCK_OUTPUTS, _BLOCK_INPUTS,

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from stylegan_kernels.deferred_triton import empty
+from stylegan_kernels.launching import launch
 from stylegan_kernels.noise.reference import Map
 
 _TURN = tl.constexpr(2 * math.pi)
@@ -21,7 +22,7 @@ def run(seeds: Tensor, maps: Sequence[Map]) -> list[Tensor]:
 def _draw(seeds: Tensor, layer: int, height: int, width: int) -> Tensor:
     batch, pixels = seeds.shape[0], height * width
     noise = empty(seeds, batch, 1, height, width)
-    noise_kernel[triton.cdiv(pixels, 4 * _COUNTERS), batch](seeds.contiguous(), noise, layer, pixels, _COUNTERS)
+    launch(noise_kernel, triton.cdiv(pixels, 4 * _COUNTERS), batch)(seeds.contiguous(), noise, layer, pixels, _COUNTERS)
     return noise
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_pair, secant_inputs, whole_pixel_tile
+from stylegan_kernels.launching import launch
 from stylegan_kernels.weights import Weight
 
 
@@ -19,7 +20,7 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
         images = empty(raw, batch, colours * (1 + paired), height, width)
     risk = x.risk().float()
     block_pixels, block_channels = whole_pixel_tile(channels, paired)
-    rgb_kernel[triton.cdiv(height * width, block_pixels), batch](
+    launch(rgb_kernel, triton.cdiv(height * width, block_pixels), batch)(
         raw, affine, *secant_inputs(x), weight.dense(), float(weight.gain), bias.dense(), float(bias.gain),
         images, risk, height * width, channels, colours, x.pixel_norm, block_pixels, block_channels,
     )  # fmt: skip
