@@ -34,7 +34,7 @@ def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> 
     block_pixels, block_channels = whole_pixel_tile(channels, x.secant is not None)
     launch(apply_kernel, triton.cdiv(height * width, block_pixels), batch)(
         raw, affine, *secant, *with_slope(reals), height * width, channels,
-        x.pixel_norm, split, block_pixels, block_channels,
+        x.pixel_norm, split, block_pixels, block_channels, num_warps=8,
     )  # fmt: skip
     return reals
 

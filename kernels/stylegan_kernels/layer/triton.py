@@ -61,7 +61,7 @@ def choose_tile(positions: int, inputs: int, outputs: int, thin: bool, call: Lay
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
         if triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs) >= ENOUGH_PROGRAMS:
             return tile
-    return Tile(32, 16, min(all_inputs, 128), 2, 4)
+    return Tile(32, 16, min(all_inputs, 128), 2, 4, registers=255)
 
 
 def run(call: LayerCall) -> Deferred:
