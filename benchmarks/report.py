@@ -30,11 +30,19 @@ def table(rows: Sequence[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def share_of_limit(timing: Timing | None) -> str:
+    if timing is None or not timing.info.get("limit"):
+        return ""
+    return f"{timing.info['limit'] / (timing.seconds * timing.info['items']):.0%}"
+
+
 def target_rows(machine: Machine | None, device_type: str) -> list[dict[str, str]]:
     rows = []
     for target in (target for target in TARGETS if target.device_type == device_type):
         ratio = None if machine is None else machine.ratio(target.table, target.case, target.baselines, target.memory)
         baseline = " or ".join(target.baselines)
+        timed = [] if machine is None or target.memory else machine.newest_rows()
+        own = next((row.ours for row in timed if (row.table, row.case) == (target.table, target.case)), None)
         rows.append(
             {
                 "Case": target.case if target.table == "Generators" else f"{target.table}: {target.case}",
@@ -42,6 +50,7 @@ def target_rows(machine: Machine | None, device_type: str) -> list[dict[str, str
                 "Goal": f"{target.ratio:g}x",
                 "Measured": "not measured" if ratio is None else f"{number(ratio)}x",
                 "Met": "" if ratio is None else "yes" if ratio >= target.ratio else "**no**",
+                "Of limit": share_of_limit(own),
             }
         )
     return rows
@@ -66,7 +75,7 @@ def case_row(machine: Machine, row: Row, routes: Iterable[str]) -> dict[str, str
         "vs compiled": against("compiled"),
         "GB/s": recorded(ours, "traffic", lambda traffic: number(traffic / call / 1e9)),
         "TFLOP/s": recorded(ours, "flops", lambda flops: number(flops / call / 1e12)),
-        "Of limit": recorded(ours, "limit", lambda limit: f"{limit / call:.0%}"),
+        "Of limit": share_of_limit(ours),
         "Peak MB": recorded(ours, "peak_bytes", lambda size: number(size / 1e6)),
         "Eager's": recorded(row.routes.get("eager"), "peak_bytes", lambda size: number(size / 1e6)),
         "Error": recorded(ours, "error", lambda error: f"{error:.0e}"),
