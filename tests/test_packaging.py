@@ -11,6 +11,7 @@ import zipfile
 import pytest
 from PIL import Image
 
+from stylegan_fast.extras import EXTRAS
 from tests.support import ROOT
 
 SOURCES = ("stylegan_fast", "kernels", "csrc", "scripts", "setup.py", "pyproject.toml", "MANIFEST.in", "LICENSE")
@@ -179,3 +180,8 @@ def test_a_venv_made_by_hand_is_never_emptied(script, checkout):
     assert script("run", pip="exit 1")[0] != 0
     assert script("run") == (0, ["pip", "stylegan_fast"])
     assert (checkout / ".venv" / "mine").exists()
+
+
+def test_errors_name_the_packages_of_each_extra():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {name: packages for name, packages in extras.items() if name != "dev"} == EXTRAS

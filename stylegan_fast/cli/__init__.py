@@ -16,6 +16,7 @@ from stylegan_fast.cli.metrics import metrics
 from stylegan_fast.cli.missing import missing
 from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
+from stylegan_fast.cli.repeats import NoRepeats
 from stylegan_fast.cli.sample import sample
 from stylegan_fast.cli.segstats import segstats
 from stylegan_fast.cli.sweep import sweep
@@ -44,7 +45,7 @@ for command in (
     info,
     doctor,
 ):
-    app.command()(command)
+    app.command(cls=NoRepeats)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -68,6 +69,10 @@ def main() -> None:
 
         from stylegan_kernels import BackendError
 
+        # PyTorch has no class for a CPU's failure to allocate.
+        if isinstance(error, MemoryError) or (type(error) is RuntimeError and "DefaultCPUAllocator" in str(error)):
+            cause = str(error).rpartition("DefaultCPUAllocator: ")[2].partition("\n")[0] or "none is left"
+            sys.exit(f"error: out of memory ({cause}); choose a smaller network, image size or --batch-size")
         if not isinstance(error, InputError | OSError | BackendError | torch.OutOfMemoryError):
             raise
         sys.exit(f"error: {error}")

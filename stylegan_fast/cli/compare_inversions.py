@@ -24,6 +24,7 @@ def compare_inversions(
     perceptual_weight: Annotated[float, typer.Option(help="Of LPIPS, beside the pixel error. 0 needs no VGG.")] = 1.0,
     outdir: options.Outdir = Path("out"),
     size: options.Size = None,
+    skip_unreadable: options.SkipUnreadable = False,
     batch_size: options.BatchSize = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -32,6 +33,7 @@ def compare_inversions(
 ) -> None:
     """Compare the six inversion methods of "Seeing What a GAN Cannot Generate": a table and two figures."""
     from stylegan_fast import load_generator
+    from stylegan_fast.data import open_images
     from stylegan_fast.figures.sheet import tile_size
     from stylegan_fast.inversion import comparison_report
     from stylegan_fast.inversion.comparison import compare_methods
@@ -39,12 +41,13 @@ def compare_inversions(
 
     outdir = check_outdir(outdir, comparison_report.FILES, overwrite)
     refuse_inside(outdir / comparison_report.FILES[-1], data or ())
+    real = open_images(data, skip_unreadable=skip_unreadable) if data else None
     G = load_generator(network, device=device, precision=precision)
     size = tile_size(G.img_resolution, size, 256)
     outdir.mkdir(parents=True, exist_ok=True)
     with progress_bar("Inverting") as progress:
         comparison = compare_methods(
-            G, seeds, data or None, real_count=real_count, methods=methods, steps=steps, cut=cut,
+            G, seeds, real, real_count=real_count, methods=methods, steps=steps, cut=cut,
             encoder=encoder, direct_encoder=direct_encoder, encoder_steps=encoder_steps,
             perceptual_weight=perceptual_weight, batch_size=batch_size, progress=progress,
         )  # fmt: skip

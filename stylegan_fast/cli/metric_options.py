@@ -1,5 +1,6 @@
 """The options that `metrics` and `sweep` share. Each but `--metrics` and `--class` is a keyword of `Evaluator`."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -38,7 +39,7 @@ def _shared(
     precision: options.Precision = "auto",
     data: Annotated[list[Path] | None, _real("A folder, zip, NumPy file or LMDB of real images; may repeat.")] = None,
     statistics: Annotated[list[Path] | None, _real("Saved statistics, or their folder, in place of --data.")] = None,
-    real_samples: Annotated[int | None, _real("Use at most this many. Default: the metric's own number.")] = None,
+    real_samples: Annotated[str | None, _real("Use at most this many, or all. Default: the metric's own.")] = None,
     mirror: Annotated[bool | None, _real("Flip half of them, as training did.", "--mirror")] = None,
     inception: Annotated[Path | None, _network("A local file of FID's Inception, instead of a download.")] = None,
     dinov2: Annotated[str | None, _network("A model's name or folder. Default: facebook/dinov2-large.")] = None,
@@ -67,6 +68,10 @@ def with_metric_options(command: Callable[..., None]) -> Callable[..., None]:
             if evaluation["labels"] is not None:
                 raise InputError("pass --class or --labels, not both")
             evaluation["labels"] = label
+        if (count := evaluation["real_samples"]) is not None:
+            evaluation["real_samples"] = count.strip().lower()
+            with contextlib.suppress(ValueError):  # the metric refuses any word but "all"
+                evaluation["real_samples"] = int(count)
         if evaluation["metrics"] is None:
             evaluation["metrics"] = ["fid50k" if evaluation["data"] or evaluation["statistics"] else "ppl_wend"]
         command(**arguments, evaluation=evaluation)

@@ -11,9 +11,10 @@ import typer
 from stylegan_fast.cli import options
 from stylegan_fast.cli import segmentation_options as shared
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import write_file
+from stylegan_fast.files import check_outdir, write_file
 
 PLOT, RESULTS = "segstats.png", "segstats.json"
+UNFINISHED = ".{}.unfinished"  # beside a tally whose run has not ended, which the next run may replace
 
 
 def segstats(
@@ -40,7 +41,7 @@ def segstats(
     """Find which kinds of object a generator drops: FSD, its noise floor, and each class's change of area."""
     from stylegan_fast import load_generator
     from stylegan_fast.checkpoints.sources import locate
-    from stylegan_fast.data import skipped_counts
+    from stylegan_fast.data import refuse_overlap, skipped_counts
     from stylegan_fast.figures import save_figure
     from stylegan_fast.metrics.segmentation import SegmentationTally, Tallier, compare_tallies, plot_comparisons
     from stylegan_fast.metrics.segmentation.plot import MAX_MODELS
@@ -67,10 +68,14 @@ def segstats(
         progress=progress_bar,
     )
     sides = [tallier.open(source) for source in (real, *generated)] + [locate(network)[0] for network in networks]
+    for side in sides[1:]:
+        refuse_overlap(sides[0], side)
     stems = ["real", *(f"{number}-{_stem(name)}" for number, name in enumerate(names, 1))]
     files = {at: f"{stems[at]}.tally.npz" for at, side in enumerate(sides) if not isinstance(side, SegmentationTally)}
     if outdir is not None:
-        outdir = shared.check_outputs(outdir, [PLOT, RESULTS, *files.values()], [real, *names], overwrite)
+        outdir = shared.check_outputs(outdir, [PLOT, RESULTS, *files.values()], [real, *names], overwrite=True)
+        kept = [name for name in files.values() if not (outdir / UNFINISHED.format(name)).exists()]
+        check_outdir(outdir, [PLOT, RESULTS, *kept], overwrite)
 
     def tally(at: int) -> SegmentationTally:
         side = sides[at]
@@ -78,7 +83,8 @@ def segstats(
             side = load_generator(side, device=device, precision=precision)
         found = tallier.generated(side) if at else tallier.real(side)
         if outdir is not None and at in files:  # at once, so that a later failure does not lose it
-            found.save(outdir / files[at], overwrite=overwrite)
+            (outdir / UNFINISHED.format(files[at])).touch()
+            found.save(outdir / files[at], overwrite=overwrite or files[at] not in kept)
         return found
 
     truth, comparisons = tally(0), {}
@@ -93,8 +99,11 @@ def segstats(
     if as_json:
         print(results)
     if outdir is not None:
+        plot = plot_comparisons(comparisons, top)
         write_file(outdir / RESULTS, results + "\n", overwrite=overwrite)
-        save_figure(plot_comparisons(comparisons, top), outdir / PLOT, overwrite=overwrite)
+        save_figure(plot, outdir / PLOT, overwrite=overwrite)
+        for note in outdir.glob(UNFINISHED.format("*.tally.npz")):
+            note.unlink()
         print(outdir / PLOT, file=sys.stderr if as_json else sys.stdout)
 
 

@@ -46,6 +46,7 @@ def train(
     batch_size: Annotated[int | None, _option(_SCHEDULE, "Over all ranks. Default: by the resolution.")] = None,
     learning_rate: Annotated[float | None, _option(_SCHEDULE, "Default: by the resolution.")] = None,
     ema_kimg: Annotated[float, _option(_SCHEDULE, "The half-life of the averaged generator.")] = 10,
+    ema_rampup: Annotated[float, _option(_SCHEDULE, "Keep it within this share of the run so far; 0 is off.")] = 0.05,
     r1_gamma: Annotated[float, _option(_LOSS, "The weight of R1.")] = 10,
     r1_interval: Annotated[int, _option(_LOSS, "Apply R1 once in this many steps, that many times as strongly.")] = 1,
     mixing: Annotated[

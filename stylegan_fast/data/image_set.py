@@ -15,6 +15,7 @@ import numpy as np
 
 from stylegan_fast.batching import in_batches, require_positive
 from stylegan_fast.data.decoding import MAX_PIXELS
+from stylegan_fast.data.folders import Files
 from stylegan_fast.data.pixels import MODES, to_pixels
 from stylegan_fast.data.store import Store, blaming
 from stylegan_fast.errors import InputError, UnreadableImageError
@@ -123,6 +124,11 @@ class ImageSet:
             raise UnreadableImageError(f"no image in {self.description} can be read; {skipped[0]}")
         return ImageSet(self._stores, self.description, skipped)
 
+    def files(self) -> dict[tuple[int, int], str]:
+        """The images that are files of their own, by device and inode, which links and spellings do not change."""
+        paths = (path for store in self._stores if isinstance(store, Files) for path in store.paths)
+        return {((found := os.stat(path)).st_dev, found.st_ino): path for path in paths if os.path.exists(path)}  # noqa: PTH110, PTH116
+
     def _decoded(self, groups: Iterable[list[int]], batch_size: int, size: int, channels: int) -> Iterator[np.ndarray]:
         step = max(1, min(_PIXELS_A_TASK // size**2, batch_size // _workers()))
 
@@ -157,6 +163,17 @@ class ImageSet:
             index = int(self._kept[index])
         part = bisect.bisect_right(self._starts, index) - 1
         return self._stores[part], index - self._starts[part]
+
+
+def refuse_overlap(real: object, generated: object) -> None:
+    """One set on both sides is a test of the noise floor, but a part of one in the other is a mistake."""
+    if isinstance(real, ImageSet) and isinstance(generated, ImageSet):
+        ours, theirs = real.files(), generated.files()
+        if ours.keys() != theirs.keys() and (shared := [path for file, path in ours.items() if file in theirs]):
+            raise InputError(
+                f"{len(shared):,} images, such as {shared[0]}, are both real ({real.description}) and generated "
+                f"({generated.description}); move one set out of the other, or name each by a pattern of its own"
+            )
 
 
 def skipped_counts(**sides: object) -> dict[str, int]:

@@ -20,6 +20,7 @@ from stylegan_fast.data.folders import Files, Folder, files_under
 from stylegan_fast.data.image_set import ImageSet
 from stylegan_fast.data.lmdb import LMDB_FILE, MAGIC, Lmdb
 from stylegan_fast.data.manifest import read_settings
+from stylegan_fast.data.outputs import SAMPLE, without_outputs
 from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
 from stylegan_fast.errors import InputError, printable
 from stylegan_fast.files import user_path
@@ -87,10 +88,10 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
     found = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207
     # A pattern that finds images also finds the stray files beside them, and with ** the folders that hold them.
     fixed = len(re.split(r"[^/]*[*?[]", str(path))[0])
-    pictures = [match for match in found if is_image_name(match[fixed:].replace(os.sep, "/"))]
+    names = {match[fixed:].replace(os.sep, "/"): match for match in found}
+    pictures = [names[name] for name in without_outputs(str(path)[:fixed], list(filter(is_image_name, names)))]
     found = (
-        [match for match in pictures if not (match.endswith(_GRID) and Path(f"{match}.json").exists())]
-        or pictures
+        pictures
         or [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
         or [match for match in found if Path(match).is_dir()]
     )
@@ -132,11 +133,12 @@ def _open_folder(folder: Path) -> list[Store]:
         return [Lmdb(folder / LMDB_FILE)]
     names = sorted(files_under(folder), key=natural_order)
     grids = {name.removesuffix(".json") for name in names if name.rpartition("/")[2] == f"{_GRID}.json"} & set(names)
-    pictures = [name for name in names if is_image_name(name) and name not in grids]
+    pictures = without_outputs(str(folder), [name for name in names if is_image_name(name) and name not in grids])
     shards = [name for name in names if re.fullmatch(r"shard-\d+\.tar", name)]
     loose = [f"{match[1]}*.{match[2]}" for name in names if (match := re.fullmatch(_SAMPLES, name))]
-    loose = [pattern for pattern in loose if any(folder.glob(pattern))] or pictures[:1]
-    kinds = loose + ["shard-*.tar"] * bool(shards) + ["images.npy"] * ("images.npy" in names)
+    loose = [pattern for pattern in loose if any(folder.glob(pattern))]
+    others = [name for name in pictures if not (loose and SAMPLE.fullmatch(name.rpartition("/")[2]))]
+    kinds = others[:1] + loose + ["shard-*.tar"] * bool(shards) + ["images.npy"] * ("images.npy" in names)
     if len(kinds) > 1:
         raise InputError(f"it holds several sets ({', '.join(kinds)}); name one, such as '{folder / kinds[-1]}'")
     if pictures:

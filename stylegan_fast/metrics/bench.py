@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.batching import one_or_several
-from stylegan_fast.data import ImageSet, open_images, skipped_counts
+from stylegan_fast.data import ImageSet, open_images, refuse_overlap, skipped_counts
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.metrics.statistics import Arrays, Statistics, cached
@@ -78,6 +78,10 @@ class Bench:
     @property
     def skipped(self) -> dict[str, int]:
         return {} if self._data is None else skipped_counts(real=self.data)
+
+    def refuse_overlap(self, generated: object) -> None:
+        if self._data is not None and isinstance(generated, ImageSet):
+            refuse_overlap(self.data, generated)
 
     def real_identity(self, kind: str) -> str:
         """The fingerprint of the real images, or of those that the user's statistics of this kind were made from."""

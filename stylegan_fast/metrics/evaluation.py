@@ -119,6 +119,7 @@ class Evaluator:
                 The loss of a rank raises `ConnectionError`.
         """
         ranks, chosen = ranks or Ranks(), [self.metrics[name] for name in (self.metrics if only is None else only)]
+        self.bench.refuse_overlap(G)
         if together := [metric for metric in chosen if isinstance(metric, PassMetric)]:
             yield from measure_together(G, together, self.bench, self.settings, ranks)
         for metric in chosen:

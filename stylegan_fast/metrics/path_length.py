@@ -191,7 +191,11 @@ class _Ruler:
         self.factor = max(1, (bottom - top if protocol.resize_by == "crop" else height) // VGG_SIZE)
         seen = [(bottom - top) // self.factor, (right - left) // self.factor]
         if min(seen) < MIN_SIZE:
-            remedy = "; use ppl2_wend or crop=False" if protocol.crop and min(height, width) >= MIN_SIZE else ""
+            remedy = (
+                "; use the metric ppl2_wend, which has no crop"
+                if protocol.crop and min(height, width) >= MIN_SIZE
+                else ""
+            )
             cropped = f", and {seen[0]} x {seen[1]} after the face crop" if protocol.crop else ""
             raise InputError(
                 f"the generator's images are {height} x {width} px{cropped}, but VGG needs at least {MIN_SIZE}{remedy}"

@@ -20,10 +20,10 @@ from stylegan_fast.checkpoints.download import cache_folder, download
 from stylegan_fast.checkpoints.sources import NVIDIA_CREDIT, is_url
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
-from stylegan_fast.fingerprints import fingerprint, network_fingerprint
+from stylegan_fast.fingerprints import network_fingerprint
 from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.graphs import GraphCache
-from stylegan_fast.perception.functions import function_text
+from stylegan_fast.perception.functions import function_fingerprint, probe_images
 from stylegan_fast.perception.pixel_attributes import PIXEL_ATTRIBUTES
 from stylegan_fast.scopes import evaluating
 
@@ -111,19 +111,17 @@ class Classifiers:
             with evaluating(function):
                 return function(images.clone())  # others read the same images
 
-        text = function_text(function)  # before the probe, whose call may change a constant
-        weights = list(function.state_dict().values()) if isinstance(function, nn.Module) else []
-        tensors = (tensor.to("cpu", torch.float64) for tensor in weights or [self._probe(name, logits)])
-        return Classifier(logits, fingerprint(tensors, text)[:16], activation=64 * FUNCTION_SIZE**2)
+        identity = function_fingerprint(function, lambda: self._probe(name, logits))
+        return Classifier(logits, identity, activation=64 * FUNCTION_SIZE**2)
 
     @torch.no_grad()
-    def _probe(self, name: str, logits: Callable[[Tensor], Any]) -> Tensor:
+    def _probe(self, name: str, logits: Callable[[Tensor], Any]) -> Tensor | None:
         """A function need only take the generator's images, whose shape is not known yet."""
         for channels, size in itertools.product((3, 1), (256, 128, 64, 32, 16, 8)):
-            images = torch.rand(4, channels, size, size, generator=torch.Generator().manual_seed(0), device="cpu")
+            images = probe_images(size).permute(0, 3, 1, 2)[:, :channels].contiguous()
             with contextlib.suppress(Exception):
-                return _column(name, logits, (2 * images - 1).to(self.device))
-        return torch.tensor(list(os.urandom(8)), device="cpu")  # no stored result may be taken for this function's
+                return _column(name, logits, (images / 127.5 - 1).to(self.device))
+        return None
 
 
 class _BuiltIn(NamedTuple):

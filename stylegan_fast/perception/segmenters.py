@@ -1,5 +1,6 @@
 """Giving every pixel a class, with a transformers model or the user's own function."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.perception.classes import Classes, class_names, is_named
-from stylegan_fast.perception.functions import definition, function_text
+from stylegan_fast.perception.functions import definition, function_fingerprint, probe_images
 from stylegan_fast.perception.transformers_segmenter import TransformersSegmenter
 from stylegan_fast.scopes import evaluating
 from stylegan_fast.strict import strict_float32
@@ -77,12 +78,10 @@ class Segmenter:
         """What decides the masks, as JSON's types. A function that has no weights is also known by a probe."""
         function = self.function
         if isinstance(function, TransformersSegmenter):
-            name, text, tensors = function.name, function.settings, function.model.state_dict()
+            name, digest = function.name, fingerprint(function.model.state_dict().values(), function.settings)[:32]
         else:
-            name, text = definition(function).__qualname__, function_text(function)
-            tensors = function.state_dict() if isinstance(function, nn.Module) else {}
-            tensors = tensors or {"probe": self._masks(self._probed)}
-        digest = fingerprint(tensors.values(), text)[:32]
+            name = definition(function).__qualname__
+            digest = function_fingerprint(function, lambda: self._masks(self._probed))
         return {"name": name, "fingerprint": digest, "size": self.size, "classes": len(self.names)}
 
     def __call__(self, images: Tensor | np.ndarray) -> Tensor:
@@ -133,9 +132,15 @@ class Segmenter:
 
     @functools.cached_property
     def _probed(self) -> Tensor:
-        noise = np.random.RandomState(0).randint(0, 256, (2, self.size, self.size, 3), np.uint8)
-        return self._run(self._fitted(torch.from_numpy(noise)))
+        return self._run(self._fitted(probe_images(self.size)))
 
 
 def as_segmenter(segmenter: Segmenter | SegmenterSource | None, device: torch.device | str | None = None) -> Segmenter:
-    return segmenter if isinstance(segmenter, Segmenter) else Segmenter(segmenter, device=device)
+    """For one run. A function is looked at afresh, since what it refers to may have changed since the last."""
+    if not isinstance(segmenter, Segmenter):
+        return Segmenter(segmenter, device=device)
+    if callable(segmenter.source):
+        segmenter = copy.copy(segmenter)
+        for cached in ("identity", "names", "_probed"):
+            vars(segmenter).pop(cached, None)
+    return segmenter

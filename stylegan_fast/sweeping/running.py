@@ -2,8 +2,11 @@
 
 import contextlib
 import io
+import json
 import os
+import secrets
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -18,6 +21,7 @@ from stylegan_fast.metrics.agreement import OtherRankError, attempt
 from stylegan_fast.metrics.bench import ProgressBars
 from stylegan_fast.metrics.evaluation import AnyMetric
 from stylegan_fast.models.executor import Executor
+from stylegan_fast.perception.functions import ONE_OFF
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.sweeping.finding import Entry, find_checkpoints
 from stylegan_fast.sweeping.folder import CSV, CURVES, REPORT, RESULTS, Folder
@@ -74,7 +78,8 @@ def sweep(
     evaluator = Evaluator(metrics, device=device, precision=precision, progress=bars, **options)
     # Only the first rank looks: a run that is still training may show each another set of files.
     entries = [Entry(*entry) for entry in _from_first(ranks, lambda: find_checkpoints(checkpoints))]
-    hashes = _on_all(ranks, lambda: _hash_settings(evaluator))
+    this_call = ranks.exchange(secrets.token_hex(8))[0]
+    hashes = _on_all(ranks, lambda: _hash_settings(evaluator, this_call))
     if any(theirs != hashes for theirs in ranks.exchange(hashes)):
         raise InputError("the ranks differ in their metrics, networks, real images or kinds of device")
 
@@ -102,12 +107,19 @@ def sweep(
         return found
 
 
-def _hash_settings(evaluator: Evaluator) -> dict[str, str]:
+def _hash_settings(evaluator: Evaluator, this_call: str) -> dict[str, str]:
     """This loads the metrics' networks, so that a missing one is a single error and not every checkpoint's."""
     precision = evaluator.bench.precision
     if precision == "auto":
         precision = "float16" if evaluator.bench.device.type == "cuda" else "float32"
-    return {name: json_fingerprint([name, evaluator.settings(name), precision]) for name in evaluator.metrics}
+    hashes = {}
+    for name in evaluator.metrics:
+        settings, one_offs = ONE_OFF.subn(this_call, json.dumps(evaluator.settings(name)))  # the same on every rank
+        if one_offs:
+            message = f"a function of {name} refers to something that cannot be hashed, so no stored result is reused"
+            warnings.warn(f"stylegan-fast: {message}", stacklevel=2)
+        hashes[name] = json_fingerprint([name, json.loads(settings), precision])
+    return hashes
 
 
 def _collect(entries: list[Entry], visits: dict[str, Visit], hashes: dict[str, str], folder: Folder) -> Sweep:

@@ -49,6 +49,13 @@ class Sweep:
     def failed(self) -> list[Row]:
         return [row for row in self.rows if row.errors]
 
+    @property
+    def caution(self) -> str:
+        """To show wherever a checkpoint is called the best by path length."""
+        if any("lpips" in result.settings for row in self.rows for result in row.results.values()):
+            return "Path length also favours blurred or alike images, so its best may be a poor model."
+        return ""
+
     def best(self, metric: str) -> Row | None:
         """Lower is better for every metric. Of equals, the first."""
         measured = (row for row in self.rows if metric in row.results)
@@ -81,7 +88,12 @@ class Sweep:
         return text.getvalue()
 
     def __rich__(self) -> Table:
-        table = Table(box=None, pad_edge=False, caption="* best", caption_justify="left")
+        table = Table(
+            box=None,
+            pad_edge=False,
+            caption=f"* best. {self.caution}" if self.caution else "* best",
+            caption_justify="left",
+        )
         table.add_column("checkpoint", overflow="fold")
         for metric in self.metrics:
             table.add_column(Text(f"{metric}  "), justify="right", overflow="fold")

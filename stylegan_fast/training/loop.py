@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import os
+import signal
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -28,6 +30,7 @@ from stylegan_fast.training.folder import claimed, snapshot_path
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels, require_readable
 from stylegan_fast.training.schedule import Schedule, first_lod
 from stylegan_fast.training.settings import Settings, require_count
+from stylegan_fast.training.signals import deferred_signals
 from stylegan_fast.training.state import STATE_NAME, State, read_state, require_same, restore, tensors_of, write_state
 from stylegan_fast.training.team import team_of
 from stylegan_fast.training.trainer import Trainer
@@ -76,7 +79,7 @@ def train(
         start_lod = first_lod(G.img_resolution) if network is None and chosen.grow else G.config.lod
         pace = chosen.grow, chosen.phase_kimg, chosen.batch_size, chosen.learning_rate
         schedule = Schedule(G.img_resolution, start_lod, *pace, ranks.size)
-        _check_schedule(schedule, D, kimg)
+        _check_schedule(schedule, D, kimg, chosen.warmup_kimg or 0)
         start = None if network is None else file_fingerprint(locate(network)[0])
         origin = {"data": images.fingerprint(), "network": start}
 
@@ -123,7 +126,13 @@ def _filled(settings: Settings, **defaults: Any) -> Settings:
     return dataclasses.replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
 
 
-def _check_schedule(schedule: Schedule, D: Discriminator, kimg: int) -> None:
+def _check_schedule(schedule: Schedule, D: Discriminator, kimg: int, warmup_kimg: float) -> None:
+    # A warm-up that shrank to fit would make a run that is later lengthened differ from an unbroken one.
+    if warmup_kimg and 1000 * (kimg - warmup_kimg) < schedule.at(int(1000 * warmup_kimg)).batch_size:
+        raise InputError(
+            f"the discriminator learns alone for the first {warmup_kimg:g} kimg, so in {kimg} kimg the generator would "
+            f"not be trained; raise --kimg, or pass a shorter warm-up such as --warmup-kimg {kimg / 4:g}"
+        )
     if batch := schedule.batch_size:
         if batch % schedule.ranks:
             raise InputError(f"batch_size is {batch}, which {schedule.ranks} ranks cannot share equally")
@@ -167,8 +176,8 @@ class _Run:
         if ranks.rank == 0 and not 0 < done.images < total and not snapshot_path(self.folder, done.images).exists():
             self._save_snapshot()
         steps, saved = self.reals.steps(schedule, done.images, trainer.settings.seed, ranks), time.monotonic()
-        with rank_progress_bar("Training, images", ranks.rank, ranks.size) as progress:
-            while (before := done.images) < total:
+        with rank_progress_bar("Training, images", ranks.rank, ranks.size) as progress, deferred_signals() as caught:
+            while (before := done.images) < total and not ranks.total(len(caught)):
                 moment, batch = next(steps)
                 self._record(trainer.step(batch, moment), ends_row=done.images // 1000 > before // 1000)
                 if progress is None:  # not the first rank
@@ -177,10 +186,14 @@ class _Run:
                 if due := done.images >= total or done.images // between_snapshots > before // between_snapshots:
                     self._save_snapshot()  # before the state, so that a kill between the two loses no snapshot
                 if due or time.monotonic() - saved >= SAVE_INTERVAL:
-                    reports.save_losses(self.log, self.folder)
-                    write_state(self.folder / STATE_NAME, self._state())
+                    self._save_state()
                     saved = time.monotonic()
-        ranks.total()  # the last snapshot exists by the time that any rank returns
+            if (stopped := ranks.total(len(caught))) and ranks.rank == 0:
+                self._save_state()
+                print(f"Stopped and saved at {done.images / 1000:g} kimg; run it again to resume", file=sys.stderr)
+        ranks.total()  # the last snapshot and state exist by the time that any rank returns
+        if stopped or caught:
+            raise SystemExit(128 + signal.SIGTERM) if signal.SIGTERM in caught else KeyboardInterrupt
 
     def _record(self, found: dict[str, float], ends_row: bool) -> None:
         for name, value in found.items():
@@ -194,6 +207,10 @@ class _Run:
     def _state(self) -> State:
         counters = dataclasses.asdict(self.trainer.counters)
         return State(self.settings, counters, self.log, self.sums, tensors_of(self.trainer))
+
+    def _save_state(self) -> None:
+        reports.save_losses(self.log, self.folder)
+        write_state(self.folder / STATE_NAME, self._state())
 
     def _save_snapshot(self) -> None:
         done, reals = self.trainer.counters, self.reals

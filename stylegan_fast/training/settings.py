@@ -20,7 +20,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 ARCHITECTURE = ("config", "mapping_layers", "latent_dim", "fmap_base", "fmap_max", "channels")
 
 _LEAST_COUNTS = {"mapping_layers": 0, "latent_dim": 1, "fmap_base": 1, "fmap_max": 1, "batch_size": 1, "r1_interval": 1}
-_AMOUNTS = ("phase_kimg", "warmup_kimg", "ema_kimg", "learning_rate", "r1_gamma", "mixing")
+_AMOUNTS = ("phase_kimg", "warmup_kimg", "ema_kimg", "ema_rampup", "learning_rate", "r1_gamma", "mixing")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Settings:
     batch_size: int | None = None  # over all ranks
     learning_rate: float | None = None
     ema_kimg: float = 10  # the half-life of the averaged generator
+    ema_rampup: float = 0.05  # which is at most this share of the images that the generator has learnt from; 0 is off
 
     r1_gamma: float = 10
     r1_interval: int = 1

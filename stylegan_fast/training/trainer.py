@@ -159,6 +159,9 @@ class Trainer:
     @torch.no_grad()
     def _follow(self, batch_size: int) -> None:
         half_life = 1000 * self.settings.ema_kimg
+        if self.settings.ema_rampup:  # or a short run's average would mostly be the network that it started from
+            seen = max(0, self.counters.images + batch_size - 1000 * (self.settings.warmup_kimg or 0))
+            half_life = min(half_life, self.settings.ema_rampup * seen)
         kept = 0.5 ** (batch_size / half_life) if half_life else 0
         torch._foreach_lerp_(list(self.Gs.parameters()), list(self.G.parameters()), 1 - kept)
         self.team.average([self.G.mapping.w_avg])

@@ -106,3 +106,20 @@ def test_progress_reaches_a_log(capsys, monkeypatch):
     with progress.progress_bar("sampling") as show:
         show(3, 10)
     assert capsys.readouterr() == ("", "sampling: 3 of 10\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sample --latents a --projected-w=b",
+        "metrics --network a --network b",
+        "segstats --real a --data b",
+        "train --grow --no-grow",
+    ],
+)
+def test_an_option_of_one_value_is_not_given_two(run, line):
+    assert "takes one value, but was given" in run(line)
+
+
+def test_an_option_may_repeat_its_value(run):
+    assert "1 written" in run("sample --seeds 1 --outdir a --outdir=a --overwrite --overwrite")

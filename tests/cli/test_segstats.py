@@ -119,3 +119,23 @@ def test_mistakes_get_one_message(segstats, tmp_path, line, cause):
         (tmp_path / side).mkdir()
         grey(np.eye(8)).save(tmp_path / side / "0.png")
     assert cause in segstats(line)
+
+
+def test_a_failed_run_can_be_repeated_but_other_tallies_are_kept(segstats, tmp_path):
+    write_masks(tmp_path)
+    (tmp_path / "generated/junk.png").write_bytes(b"junk")
+    line = f"{READY} --classes 12 --outdir out --json"
+    assert "junk.png" in segstats(line)
+    assert (tmp_path / "out/real.tally.npz").exists()
+    found = json.loads(segstats(f"{line} --skip-unreadable"))
+    assert found["fsd"] == pytest.approx(EXPECTED["unequal_sizes"]["fsd"], abs=1e-4)
+    for name in ("segstats.json", "segstats.png"):
+        (tmp_path / "out" / name).unlink()
+    assert "real.tally.npz already exists" in segstats(line)
+
+
+def test_the_advice_for_black_and_white_masks_keeps_the_foreground(segstats, tmp_path):
+    write_masks(tmp_path, picture=lambda mask: grey(255 * (mask > 3).astype(int)))
+    message = segstats(f"{READY} --classes 2")
+    assert ("--classes 256" in message, "--unlabelled" in message) == (True, False)
+    assert {change["number"] for change in json.loads(segstats(f"{READY} --classes 256 --json"))["classes"]} == {0, 255}

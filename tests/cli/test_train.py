@@ -28,3 +28,9 @@ def test_train_then_sample_and_train_classifiers(request, tmp_path):
     assert "holds a run with mirror False, not True" in command(f"{line} --mirror")
     (classifier,) = json.loads(command(f"train-classifiers {shared} --resolution 4 --outdir c"))["classifiers"]
     assert (tmp_path / classifier["path"]).name == "class-1.safetensors"
+
+
+def test_a_network_too_large_for_memory_gets_one_message(request):
+    command = request.getfixturevalue("run")
+    np.save("set.npy", pictures(2))
+    assert "error: out of memory" in command("train --data set.npy --outdir run --latent-dim 10000000 --device cpu")

@@ -69,7 +69,7 @@ def test_a_failing_or_absent_ffmpeg_is_reported(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="ffmpeg could not write"):
         save_video(frames((20000, 16)), tmp_path / "a.mp4")  # wider than H.264 allows
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    with pytest.raises(InputError, match=r"stylegan-fast\[video\]"):
+    with pytest.raises(InputError, match="pip install 'imageio-ffmpeg"):
         save_video(frames(), tmp_path / "a.mp4")
     assert not list(tmp_path.iterdir())
 

@@ -102,6 +102,8 @@ def test_the_commands(tmp_path):
     assert json.loads(printed) == {"path": str(encoder)}
     command = ["compare-inversions", "--network", network, "--seeds", "0-2", "--steps", 10, "--outdir", out]
     command += ["--encoder", encoder, "--encoder-steps", 2, "--perceptual-weight", 0, "--data", tmp_path / "photo.png"]
+    (tmp_path / "junk.png").write_bytes(b"junk")
+    command += ["--data", tmp_path / "junk.png", "--skip-unreadable"]
     printed = run(*command)
     assert sorted(path.name for path in out.iterdir()) == sorted(FILES)
     assert (out / "comparison.md").read_text() in printed

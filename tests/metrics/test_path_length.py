@@ -169,7 +169,12 @@ def test_many_pairs_go_through_in_batches(lpips, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "metric", "options", "message"),
     [
-        ({}, "ppl_wend", {}, r"16 x 16 px, and 8 x 8 after the face crop, but VGG needs at least 16; use ppl2_wend"),
+        (
+            {},
+            "ppl_wend",
+            {},
+            r"16 x 16 px, and 8 x 8 after the face crop, but VGG needs at least 16; use the metric ppl2_wend",
+        ),
         ({"widths": (8, 8)}, "ppl2_wend", {}, r"8 x 8 px, but VGG needs at least 16$"),
         ({"img_channels": 4}, "ppl2_wend", {}, r"\[4, 16, 16\]; VGG takes"),
         ({}, "ppl", {}, "'ppl' is not a metric; choose one of ppl_zfull, "),

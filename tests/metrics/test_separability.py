@@ -134,7 +134,7 @@ def test_failures_give_no_score(monkeypatch):
     monkeypatch.setattr(LinearSVC, "fit", lambda *_: 1 / 0)
     assert "division by zero" in cause(Painter(), "bright")
     monkeypatch.setitem(sys.modules, "sklearn.svm", None)
-    assert "stylegan-fast[separability]" in cause(Painter(), "bright")
+    assert "pip install 'scikit-learn" in cause(Painter(), "bright")
 
 
 @pytest.mark.parametrize("options", [{"keep": 0}, {"keep": 100}, {"space": "w+"}, {"samples": 10**8}])

@@ -127,7 +127,7 @@ def test_the_default_loads_from_the_hub_cache_and_fails_clearly_without_it(upern
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchvision", None)
-    with pytest.raises(InputError, match=r"stylegan-fast\[segmentation\]"):
+    with pytest.raises(InputError, match=r"segmentation extra.*pip install.*transformers"):
         Segmenter()(pictures())
 
 
@@ -193,6 +193,15 @@ def test_modules_of_equal_weights_differ_by_their_settings():
     ("name", "text"),
     [
         ("names.txt", "\ufeffnone\r\n tall  tree\r\n\r\n"),
+        ("names.csv", 'none\n"tall tree"'),
+        ("names.csv", "Name;Class ID;colour\ntall tree;1;green\nnone;0;black"),
+        ("names.csv", "none,0\ntall tree,1"),
+        ("names.txt", "id,name\n0,none\n1,tall tree"),
+        ("names.txt", "id name\n0 none\n1 tall tree"),
+        ("names.txt", "Idx\tRatio\tName\n0\t0.5\tnone\n1\t0.5\ttall tree"),
+        ("names.txt", "1: tall tree\n0: none"),
+        ("names.json", '{"tall tree": 1, "none": 0}'),
+        ("names.json", '[{"id": 1, "name": "tall tree"}, {"id": 0, "name": "none"}]'),
         ("names.JSON", '["none", "tall tree"]'),
         ("config.json", '{"id2label": {"1": "tall tree", "0": "none"}}'),
         ("labels.json", '{"object": ["-", "tall tree"], "material": ["-"]}'),
@@ -201,6 +210,33 @@ def test_modules_of_equal_weights_differ_by_their_settings():
 def test_names_come_from_files(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert class_names(tmp_path / name) == ("none", "tall tree")
+
+
+def test_commas_and_numbers_may_belong_to_names(tmp_path):
+    (tmp_path / "names.txt").write_text("car, auto\n747 airliner\nlabel")
+    assert class_names(tmp_path / "names.txt") == ("car, auto", "747 airliner", "label")
+    assert class_names({1: "sky", 0: "wall"}) == ("wall", "sky")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "name\nwall\nsky", "line 1 .* may be a header"),
+        ("a.csv", "Nummer,Klasse\n0,wall", "line 1 .* number and its name"),
+        ("a.csv", "id,name\n0,wall\n1,car,auto", "line 3 "),
+        ("a.txt", "0 wall\n1 sky\nfloor", "line 3 "),
+        ("a.txt", "0,wall\n0,sky", "line 2 .* class 0 again"),
+        ("a.txt", "Idx\tName\n1\twall\n2\tsky", "line 3 .* class 0, which has no name"),
+        ("a.json", '{"1": "wall", "2": "sky"}', "class 0, which has no name"),
+        ("a.json", '[{"title": "wall"}]', "entry 1 "),
+        ("a.json", '[["wall", 0]]', "entry 1 "),
+        ("a.json", '"wall"', "a list of names"),
+    ],
+)
+def test_ambiguous_names_are_refused_by_line(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+        class_names(tmp_path / name)
 
 
 @pytest.mark.gpu

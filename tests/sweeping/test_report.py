@@ -18,6 +18,7 @@ from stylegan_fast.sweeping.curves import arrange, draw_curves
 from stylegan_fast.sweeping.finding import Entry
 from stylegan_fast.sweeping.folder import Folder
 from stylegan_fast.sweeping.table import rounded
+from tests.metrics.support import narrow_lpips
 from tests.support import tiny_generator
 from tests.sweeping.support import METRICS
 
@@ -126,3 +127,10 @@ def test_segmentation_gets_its_plot_and_its_dropped_classes(tmp_path):
     page = Page(report.render_report(sweep_of(row("a", **details)), curves.getvalue(), Folder(tmp_path)))
     assert page.images()[1].height > 400
     assert f"<i>person {comparison.dropped[0].change:.0%}" in page.text
+
+
+def test_the_best_by_path_length_comes_with_a_caution(tmp_path):
+    sf.save_generator(tiny_generator(), path := tmp_path / "G.safetensors")
+    found = sf.sweep(path, "ppl2_wend", samples=4, lpips=narrow_lpips(), outdir=tmp_path / "out", device="cpu")
+    assert "blurred" in found.__rich__().caption
+    assert "blurred" in (tmp_path / "out/report.html").read_text()

@@ -9,7 +9,7 @@ from stylegan_fast.training.state import STATE_NAME, read_state
 from tests.sampling.test_ranks import run_two_ranks
 
 RANK = """
-import hashlib, json, os, signal, sys, torch
+import contextlib, hashlib, json, os, signal, sys, torch
 import stylegan_fast as sf
 from stylegan_fast.ranks import torchrun_ranks
 from stylegan_fast.training import reports
@@ -27,6 +27,8 @@ def watched(self, batch, moment):
         self.D.b4.out.bias.grad = torch.full_like(self.D.b4.out.bias, torch.nan)
     if self.counters.steps == 12 and ranks.rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
+    if self.counters.steps == 6 and ranks.rank == 1:
+        signal.raise_signal(signal.SIGTERM)
     found = step(self, batch, moment)
     digest = hashlib.sha256(b"".join(t.numpy().tobytes() for t in tensors_of(self).values())).hexdigest()
     print(json.dumps([digest, self.counters.skipped, found, int(batch.images.sum())]), flush=True)
@@ -38,9 +40,10 @@ with torchrun_ranks() as ranks:
         values = torch.arange(6.0, device=device).reshape(2, 3).T * (1 + 2 * ranks.rank)
         team.average([values])
         print(values.tolist(), flush=True)
-    for kimg in (1, 3):
+    for kimg in (1, 3, 3):
         options = SMALL | EVERYTHING | {"device": device, "kimg": kimg, "ranks": ranks}
-        sf.train(pictures(), f"{sys.argv[1]}/{ranks.rank}", **options)
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):  # both stop after one's signal, and no step is redone
+            sf.train(pictures(), f"{sys.argv[1]}/{ranks.rank}", **options)
 """
 
 
@@ -53,6 +56,7 @@ def test_ranks_keep_equal_weights_skip_alike_and_notice_a_death(tmp_path, device
     assert average == [[0, 6], [2, 8], [4, 10]]
     assert [report[:3] for report in first] == [report[:3] for report in second]
     assert len({digest for digest, *_ in first}) == 12
+    assert "saved at 1.4 kimg" in results[0][1]
     assert [report[1] for report in first] == [0, 0] + [1] * 10
     assert [report[3] for report in first] != [report[3] for report in second]
 

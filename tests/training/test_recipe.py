@@ -118,12 +118,19 @@ def test_a_step_has_the_gradients_of_the_papers_losses_on_full_size_images(monke
     assert ["r1" in step(trainer, lod)[0] for _ in range(4)] == [interval == 1] * 3 + [True]
 
 
-def test_the_averages_follow_at_the_papers_rates(monkeypatch):
-    trainer = tiny_trainer()
+@pytest.mark.parametrize(
+    ("seen", "settings", "half_life"),
+    [(200_000, {}, 10_000), (2000, {}, 100), (12_000, {"warmup_kimg": 10}, 100), (100, {"ema_rampup": 0}, 10_000)],
+)
+def test_the_averages_follow_at_the_papers_rates_after_a_ramp(monkeypatch, seen, settings, half_life):
+    trainer = tiny_trainer(**settings)
+    trainer.counters.images = seen - 100
     w_avg, mapped = trainer.G.mapping.w_avg.clone(), watch(monkeypatch, type(trainer.G.mapping))
     trainer.Gs.mapping.fc0.bias.add_(1)
     step(trainer, batch=100)
-    assert (trainer.Gs.mapping.fc0.bias - trainer.G.mapping.fc0.bias).tolist() == pytest.approx([0.5**0.01] * 8)
+    assert (trainer.Gs.mapping.fc0.bias - trainer.G.mapping.fc0.bias).tolist() == pytest.approx(
+        [0.5 ** (100 / half_life)] * 8
+    )
     assert len(mapped) == 2
     for *_, ws in mapped:
         w_avg = 0.995 * w_avg + 0.005 * ws[:, 0].mean(0)

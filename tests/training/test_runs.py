@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -87,6 +88,28 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(unbroken, tmp_path, monkeypa
     assert not leftover.exists()
     for path in unbroken.glob("network-snapshot-*"):
         assert (tmp_path / path.name).read_bytes() == path.read_bytes()
+
+
+def test_a_signal_saves_after_the_step_in_hand_and_a_second_stops_at_once(unbroken, tmp_path, monkeypatch, capsys):
+    step, signals = Trainer.step, {1: [signal.SIGINT], 3: [signal.SIGTERM], 4: [signal.SIGINT] * 2}
+
+    def signalled(self, *arguments):
+        for number in signals.pop(self.counters.steps, ()):
+            signal.raise_signal(number)
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", signalled)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts by ignoring it
+    try:
+        for error, steps, saves in ((KeyboardInterrupt, 2, True), (SystemExit, 4, True), (KeyboardInterrupt, 4, False)):
+            with pytest.raises(error):
+                run(tmp_path)
+            assert read_state(tmp_path / STATE_NAME).counters["steps"] == steps
+            assert (f"saved at {steps / 5} kimg" in capsys.readouterr().err) == saves
+        run(tmp_path)
+    finally:
+        assert signal.signal(signal.SIGINT, before) == signal.default_int_handler
+    assert_same_state(tmp_path, unbroken)
 
 
 def test_a_run_can_be_made_longer_and_leaves_the_callers_state_alone(unbroken, tmp_path):
@@ -214,10 +237,12 @@ def test_a_new_discriminator_learns_alone_at_first(tmp_path, monkeypatch):
     G = tiny_generator(widths=(4, 4))
     G.credit = "CC BY-NC"
     sf.save_generator(G, source := tmp_path / "alone.safetensors")
+    for warmup in (None, 0.9):  # the last step starts at 0.5 kimg
+        with pytest.raises(sf.InputError, match="the generator would not be trained"):
+            sf.train(pictures(), tmp_path, network=source, warmup_kimg=warmup, **TUNING)
+    sf.train(pictures(), tmp_path, network=source, snapshot_kimg=1, **TUNING | {"kimg": 2})
     for kimg in (1, 2):
-        tuned = sf.load_generator(
-            sf.train(pictures(), tmp_path, network=source, **TUNING | {"kimg": kimg}).snapshot, "cpu"
-        )
+        tuned = sf.load_generator(tmp_path / f"network-snapshot-{kimg:06d}.safetensors", "cpu")
         assert all(map(torch.equal, tuned.parameters(), G.parameters())) == (kimg == 1)
     assert tuned.credit == G.credit
     with pytest.raises(sf.InputError, match="cannot add them"):

@@ -26,14 +26,14 @@ class SegmentationDistance(PassMetric):
 
     name: str = "fsd"
     samples: int = PAPER_SAMPLES
-    real_samples: int | None = None  # by default, as many as `samples`
+    real_samples: int | str | None = None  # or "all"; by default, as many as `samples`
 
     options: ClassVar[tuple[str, ...]] = ("segmenter",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checked_count("samples", self.samples, most=MAX_SAMPLES)
-        if self.real_samples is not None:
+        if self.real_samples not in (None, "all"):
             vars(self).update(real_samples=checked_count("real_samples", self.real_samples, most=MAX_SAMPLES))
 
     def settings(self, bench: Bench) -> dict[str, Any]:
@@ -42,7 +42,8 @@ class SegmentationDistance(PassMetric):
 
     def start(self, bench: Bench, subject: Subject) -> Tally:
         segmenter = _segmenter(bench)
-        real = tally_images(bench, segmenter, self.real_samples or self.samples, REAL_SEED, self.label)
+        count = None if isinstance(self.real_samples, str) else self.real_samples or self.samples
+        real = tally_images(bench, segmenter, count, REAL_SEED, self.label)
         return _Distance(real, segmenter, subject.count(self))
 
 
@@ -78,14 +79,16 @@ class _Distance(SampleAreas, Tally):
         return Result(metric.name, found.fsd, found.standard_error, {}, details=found.to_dict())
 
 
-def tally_images(bench: Bench, segmenter: Segmenter, count: int, seed: int, label: int | None) -> SegmentationTally:
+def tally_images(
+    bench: Bench, segmenter: Segmenter, count: int | None, seed: int, label: int | None
+) -> SegmentationTally:
     """Of the bench's images that `choose_images` gives."""
 
     def compute(_: object = None) -> dict[str, np.ndarray]:
         # At their own size, as generated ones come, so that one filter resizes both.
         images, side, done = bench.data, bench.data.size, 0
         indices = choose_images(images, count, seed, label)
-        areas = SampleAreas(segmenter, len(indices))
+        areas = SampleAreas(segmenter, checked_count("real_samples", len(indices), most=MAX_SAMPLES))
         with bench.progress(f"segmenting {images.description}") as progress:
             progress(0, len(indices))
             for pixels in bench.batches(images, indices, (3, side, side), bench.batch_size or segmenter.batch_size):

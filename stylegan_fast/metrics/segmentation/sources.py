@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from stylegan_fast.batching import require_positive
-from stylegan_fast.data import ImageSet, open_images
+from stylegan_fast.data import ImageSet, open_images, refuse_overlap
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.metrics.bench import Bench, ProgressBars, choose_images, shuffled
@@ -105,7 +105,8 @@ class Tallier:
         return choose_images(images, self.metric.samples, REAL_SEED, self.metric.label)
 
     def generated(self, source: Any) -> SegmentationTally:
-        return self._tally(self.open(source), self.metric.seed)
+        refuse_overlap(self._real_images, opened := self.open(source))
+        return self._tally(opened, self.metric.seed)
 
     def _tally(self, opened: Any, seed: int, label: int | None = None) -> SegmentationTally:
         if isinstance(opened, SegmentationTally):
@@ -146,6 +147,8 @@ class Tallier:
                         )
                 except InputError as error:
                     hint = "check --classes, or pass --unlabelled (unlabelled=) for a value that means no class"
+                    if count <= 2 and np.isin(mask, (0, 255)).all():
+                        hint = "if white is the foreground, pass --classes 256 (classes=), or save it as 1"
                     raise InputError(f"{masks.name(indices[row])}: {error}; {hint}") from None
                 areas[row, count:] = 100 * (1 - share)
                 progress(row + 1, len(indices))
