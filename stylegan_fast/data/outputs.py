@@ -24,7 +24,7 @@ _RECORDS = {
 def without_outputs(root: str, names: list[str]) -> list[str]:
     """Of pictures named from `root`: the user's and `root`'s own samples; failing those, any samples; or else all."""
     exists = functools.cache(lambda folder, record: os.path.exists(os.path.join(root, folder, record)))  # noqa: PTH110, PTH118
-    ours, samples = set(), set()
+    ours, samples = set[str](), set[str]()
     for name in names:
         folder, _, file = name.rpartition("/")
         for pattern, record in _RECORDS.items():

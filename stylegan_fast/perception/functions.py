@@ -39,6 +39,7 @@ def probe_images(size: int) -> Tensor:
     coarse = [
         random.randint(-64, 320, (side, side, 3)).clip(0, 255).astype(np.uint8) for side in (size, 2, 3, 5, 9, 17)
     ]
+    coarse[1] = np.array([0, 0, 255, 255], np.uint8).repeat(3).reshape(1, 4, 3)  # every grey
     smooth = [Image.fromarray(image).resize((size, size), Image.Resampling.BILINEAR) for image in coarse]
     return torch.from_numpy(np.stack([np.asarray(image) for image in smooth]))
 

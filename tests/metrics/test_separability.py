@@ -104,6 +104,7 @@ def test_the_batch_size_does_not_matter_and_both_spaces_share_the_images():
 
     first = measure(tiny_generator(), counting, batch_size=7)
     assert 400 <= sum(counts) < 500
+    counts.clear()  # what a function refers to is part of its identity
     assert measure(tiny_generator(), counting, batch_size=64) == first
 
 
