@@ -19,7 +19,7 @@ from tests.support import random_discriminator, random_generator
 
 SMALL = "Small StyleGAN 64 px"
 MODEL, CLASSIFIER, ATTRIBUTES = ("StyleGAN 1024 px", "StyleGAN 256 px", 40) if GPU else (SMALL, SMALL, 3)
-OUR_IMAGES, BASELINE_IMAGES, CHECKED_IMAGES = (2000, 32, 8) if GPU else (4, 4, 4)
+OUR_IMAGES, BASELINE_IMAGES, CHECKED_IMAGES = (2000, 32, 8) if GPU else (256, 32, 4)  # latents come 1,024 at a time
 FITS, KEPT = (8, 10_000) if GPU else (2, 1500)  # of 80 and 100,000
 
 

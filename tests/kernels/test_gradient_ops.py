@@ -57,6 +57,18 @@ def test_layer_gradient(backend, shape, norm, styled, half):
     check_layer(backend, shape, norm, styled, half)
 
 
+def test_large_maps_which_a_cpu_takes_one_at_a_time():
+    check_layer("reference", (2, 16, 72, 33), {}, True, False)
+    check_layer("reference", (1, 16, 65, 33), {}, False, True)
+
+
+def test_a_million_gradients_of_one_sign_sum_accurately():
+    x, onward, style = draw(1, 2, 1024, 1024), draw(1, 2, 1024, 1024) * 0.1 + 1, draw(1, 4)
+    y = synthesis_layer(x, None, style=style, options=LayerOptions(keep_norm=True), backend="reference")
+    found = layer_gradient(y, Scaled(onward), style, backend="reference")
+    assert relative_error(found.style[:, 2:], onward.double().sum((2, 3))) < 1e-6
+
+
 def test_a_map_with_more_parts_than_one_tile_merges():
     check_layer("triton", (1, 600, 9, 9), {}, True, True)
 

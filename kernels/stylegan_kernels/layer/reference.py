@@ -99,11 +99,11 @@ def _convolve(x: Deferred, call: LayerCall) -> list[Tensor]:
     kernel = weight.view.to(wide)
     if call.dtype != wide:
         kernel = (kernel * weight.gain).to(call.dtype).to(wide)
-    if weight.flip != call.options.upsample:
-        kernel = kernel.flip(2, 3)
     maps = [y.to(call.dtype).to(wide).contiguous(memory_format=torch.channels_last) for y in maps]
-    if not call.options.upsample:
-        return [conv2d(y, kernel, padding=1) for y in maps]
+    if not call.options.upsample:  # a transposed convolution flips its kernel, with no copy
+        kernel = kernel.transpose(0, 1) if weight.flip else kernel
+        return [conv2d(y, kernel, padding=1, transposed=weight.flip) for y in maps]
+    kernel = kernel if weight.flip else kernel.flip(2, 3)
     # conv(up(x)) is a stride-2 transposed convolution with the kernel flipped, then a 2x2 box sum:
     # nine products for each input pixel instead of thirty-six.
     maps = [filter_channels(conv2d(y, kernel.transpose(0, 1), stride=2, transposed=True), (1, 1), 0) for y in maps]

@@ -89,6 +89,14 @@ def map_mean(y: Tensor) -> Tensor:
     return y.mean(2).mean(2)  # on a CPU, several times faster than both axes at once
 
 
+def in_columns(y: Tensor) -> Tensor:
+    """[N, rows, columns * C], for batch norm's CPU code. It takes one pass but sums naively, so columns are short."""
+    batch, channels, height, width = y.shape
+    across = math.gcd(height * width, 1 << (height * width // 2048).bit_length())
+    across = across if across * 2048 >= height * width else width
+    return y.permute(0, 2, 3, 1).reshape(batch, -1, across * channels)
+
+
 def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     batch, channels, height, width = y.shape
     if batch == 0:
@@ -99,12 +107,7 @@ def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     if height * width < 1024 or channels * height * width <= 2**16 or wants_gradient([y]):
         mean = y.mean((2, 3), keepdim=True)
         return (y - mean).square_().mean((2, 3)), mean.flatten(1)
-    # Batch norm's statistics take one pass. It sums naively, so it is given the pixels in columns of a few thousand
-    # at most, and the columns are merged here.
-    across = math.gcd(height * width, 1 << (height * width // 2048).bit_length())
-    across = across if across * 2048 >= height * width else width
-    columns = y.permute(0, 2, 3, 1).reshape(batch, -1, across * channels)
-    stats = torch.stack([torch.stack(torch.batch_norm_update_stats(sample, None, None, 0.0)) for sample in columns])
-    means, variances = stats.view(batch, 2, across, channels).permute(1, 2, 0, 3)
+    stats = torch.stack([torch.stack(torch.batch_norm_update_stats(one, None, None, 0.0)) for one in in_columns(y)])
+    means, variances = stats.view(batch, 2, -1, channels).permute(1, 2, 0, 3)
     mean = means.mean(0)
     return (variances + (means - mean).square()).mean(0), mean

@@ -9,15 +9,22 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import inverse_length, wide_dtype
 from stylegan_kernels.layer.reference import blur_cover
-from stylegan_kernels.layer.reference_adain import map_mean
+from stylegan_kernels.layer.reference_adain import in_columns, map_mean
 from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
+
+LARGE_MAP = 2**15  # values of one sample, from which a CPU is quicker with one sample at a time
+
+Through = tuple[Tensor, Tensor | None, Tensor]  # gradients before the leaky ReLU and at the style; AdaIN's factor
 
 
 def run(call: GradientCall) -> LayerGradient:
     wide, unit = wide_dtype(call.dtype), call.onward.unit
     raw, onward = call.y.raw.to(wide), call.onward.values.to(wide)
-    values, style, factor = _through_norm(raw, onward, call)
-    torch.ops.aten.leaky_relu_backward.grad_input(values, raw, call.options.slope, True, grad_input=values)
+    gain = raw.new_ones(*raw.shape[:2], 1, 1)
+    if call.style is not None:
+        gain = call.style.to(wide)[:, : raw.shape[1], None, None] + call.options.style_base
+    through = _through_instance_norm if call.options.instance_norm else _through_pixels
+    values, style, factor = through(raw, onward, gain, call)
     found = [style, _at_weights(values, call) if call.for_weights else None, _at_noise(values, call)]
     if unit is not None:
         found = [None if t is None else t * unit.view(-1, *[1] * (t.ndim - 1)) for t in found]
@@ -27,27 +34,47 @@ def run(call: GradientCall) -> LayerGradient:
     return LayerGradient(Scaled(values.to(call.dtype), unit), *found)
 
 
-def _through_norm(raw: Tensor, onward: Tensor, call: GradientCall) -> tuple[Tensor, Tensor | None, Tensor]:
-    """The gradients at `raw`, as a new tensor, and at the style; and the factor from `raw` to the activation."""
-    options, (batch, channels, height, width) = call.options, raw.shape
-    gain = raw.new_ones(batch, channels, 1, 1)
-    if call.style is not None:
-        gain = call.style.to(raw.dtype)[:, :channels, None, None] + options.style_base
-    if options.instance_norm:
-        assert call.y.norm is not None
-        mean, inverse = call.y.norm.to(raw.dtype)[..., None, None].unbind(1)
-        centred, factor = raw - mean, gain * inverse
-        along, level = _mean(onward * centred) * inverse, _mean(onward)
-        values = centred.mul_(-factor * along * inverse).addcmul_(onward, factor).sub_(factor * level)
+def _through_instance_norm(raw: Tensor, onward: Tensor, gain: Tensor, call: GradientCall) -> Through:
+    assert call.y.norm is not None
+    (mean, inverse), pixels = call.y.norm.to(raw.dtype)[..., None, None].unbind(1), raw.shape[2] * raw.shape[3]
+    if raw.is_cpu and len(raw) and pixels * raw.shape[1] >= LARGE_MAP and not torch.compiler.is_compiling():
+        along, level = _means_in_one_pass(raw, onward, mean, inverse)
     else:
-        inverse = inverse_length(raw) if options.pixel_norm else raw.new_ones(())
-        normed, factor = raw * inverse if options.pixel_norm else raw, gain * inverse
-        values = torch.mul(onward, factor, out=torch.empty_like(raw))
-        if options.pixel_norm:
-            values.addcmul_(normed, (values * normed).mean(1, keepdim=True), value=-1)
-        if call.style is not None:
-            along, level = _mean(onward * normed), _mean(onward)
-    return values, None if call.style is None else torch.cat([along, level], 1).flatten(1) * (height * width), factor
+        along, level = _mean(onward * (raw - mean)) * inverse, _mean(onward)
+    factor = gain * inverse
+    back = -factor * along * inverse
+    values = torch.addcmul(-factor * level - mean * back, raw, back, out=torch.empty_like(raw)).addcmul_(onward, factor)
+    style = None if call.style is None else torch.cat([along, level], 1).flatten(1) * pixels
+    return _masked(values, raw, call, values), style, factor
+
+
+def _means_in_one_pass(raw: Tensor, onward: Tensor, mean: Tensor, inverse: Tensor) -> tuple[Tensor, ...]:
+    """Of the gradient times the normalised map, and of the gradient."""
+    (batch, channels, height, width), xs, sums = raw.shape, in_columns(raw), []
+    norms = torch.stack([mean, inverse], 1).flatten(2).repeat(1, 1, xs.shape[2] // channels)
+    for x, gradient, norm in zip(xs, in_columns(onward), norms, strict=True):
+        wanted = [False, True, True]
+        sums += torch.ops.aten.native_batch_norm_backward(gradient, x, norm[1], None, None, *norm, True, 0, wanted)[1:]
+    return (torch.stack(sums).view(batch, 2, -1, channels, 1, 1).sum(2) / (height * width)).unbind(1)
+
+
+def _through_pixels(raw: Tensor, onward: Tensor, gain: Tensor, call: GradientCall) -> Through:
+    """With a pixel norm, or with none."""
+    normed, factor, values = raw, gain, torch.empty_like(raw)
+    if call.options.pixel_norm:
+        inverse = inverse_length(raw)
+        normed, factor = raw * inverse, gain * inverse
+    elif call.style is None:
+        return _masked(onward, raw, call, values), None, factor
+    torch.mul(onward, factor, out=values)
+    if call.options.pixel_norm:
+        values.addcmul_(normed, (values * normed).mean(1, keepdim=True), value=-1)
+    style = None if call.style is None else torch.cat([map_mean(onward * normed), map_mean(onward)], 1)
+    return _masked(values, raw, call, values), None if style is None else style * (raw.shape[2] * raw.shape[3]), factor
+
+
+def _masked(gradient: Tensor, raw: Tensor, call: GradientCall, out: Tensor) -> Tensor:
+    return torch.ops.aten.leaky_relu_backward.grad_input(gradient, raw, call.options.slope, True, grad_input=out)
 
 
 def _at_weights(values: Tensor, call: GradientCall) -> Tensor:
