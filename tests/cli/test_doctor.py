@@ -23,7 +23,7 @@ def test_every_kernel_is_checked_and_passes(with_extension):
 def test_a_wrong_kernel_fails_the_command(monkeypatch, fault, message):
     run, first = noise_kernel.run, next(selftest._cases(None))
     monkeypatch.setattr(selftest, "_cases", lambda device: [first])
-    monkeypatch.setattr(noise_kernel, "run", lambda *arguments: fault(run(*arguments)))
+    monkeypatch.setattr(noise_kernel, "run", lambda *arguments: [fault(y) for y in run(*arguments)])
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == 1
     assert message in next(line for line in result.stdout.splitlines() if "FAILED" in line)

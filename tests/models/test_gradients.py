@@ -167,9 +167,11 @@ def test_higher_derivatives_and_batched_gradients_fall_back_on_autograd():
         directions = torch.eye(2).to(ws)[..., None, None, None].expand(2, *images.shape)
         return first, second, *third, *torch.autograd.grad(images, ws, directions, is_grads_batched=True)
 
-    G, D, ws = tiny_generator(), random_discriminator(widths=(6, 5, 4), dense_width=8), torch.randn(2, 6, 8)
+    # The deviation of two samples is nearly an absolute value, whose third derivative float32 cannot hold.
+    D = random_discriminator(widths=(6, 5, 4), dense_width=8, mbstd_features=0)
+    G, ws = tiny_generator(), torch.randn(2, 6, 8)
     truths = derivatives(copy.deepcopy(G).double(), copy.deepcopy(D).double(), ws)
-    assert all(relative_error(a, b) < 1e-3 for a, b in zip(derivatives(G, D, ws), truths, strict=True))
+    assert all(relative_error(a, b) < 1e-4 for a, b in zip(derivatives(G, D, ws), truths, strict=True))
 
 
 def test_images_may_be_changed_in_place_and_the_maps_go_with_the_backward_pass():
