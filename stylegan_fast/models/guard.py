@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
+import torch
 from torch import Tensor
 
 from stylegan_kernels.backends import requested_backend, use_backend
@@ -27,6 +28,8 @@ def collected_risks() -> list[Tensor] | None:
 
 def present_scope() -> Callable[[], contextlib.AbstractContextManager[None]]:
     """Brings back this thread's backend and list of risks. A GPU's backward pass runs on another thread."""
+    if torch.compiler.is_compiling():  # it traces the backward pass, and torch 2.11 allows that no side effect
+        return contextlib.nullcontext
     backend, risks = requested_backend(), collected_risks()
 
     @contextlib.contextmanager
