@@ -114,6 +114,11 @@ def one_hot_labels(label: int | None, c_dim: int, count: int) -> Tensor | None:
     return (torch.arange(c_dim) == label).float().expand(count, -1)
 
 
+def labels_of_seeds(seeds: list[int], c_dim: int) -> Tensor | None:
+    """One-hot labels that give each seed the class `seed % c_dim`, or None for an unconditional model."""
+    return torch.nn.functional.one_hot(torch.tensor(seeds, dtype=torch.int64) % c_dim, c_dim) if c_dim else None
+
+
 def slerp(start: Tensor, end: Tensor, t: Tensor | float) -> Tensor:
     """The unit vector a share `t` of the way round the great circle from `start` to `end`, along the last axis.
 

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shlex
 import subprocess
 import sysconfig
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from stylegan_fast.cli import main
 from stylegan_kernels import backends
 from tests.support import ROOT
 
@@ -33,6 +35,18 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def command_line(monkeypatch, capsys):
+    def run(line):
+        """What the command printed, or its error message."""
+        monkeypatch.setattr("sys.argv", ["stylegan-fast", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture(scope="session")

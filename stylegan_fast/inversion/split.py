@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.latents import seeds_to_z
+from stylegan_fast.latents import labels_of_seeds, seeds_to_z
 from stylegan_fast.models.fusion import Inputs
 from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.layers import Chain
@@ -46,7 +46,7 @@ class SplitGenerator:
     def draw_latents(self, seeds: Iterable[int]) -> Tensor:
         """[N, latent_dim], untruncated. A conditional generator gives each seed the class `seed % c_dim`."""
         seeds, G = list(seeds), self.G
-        labels = F.one_hot(torch.tensor(seeds, dtype=torch.int64) % G.c_dim, G.c_dim) if G.c_dim else None
+        labels = labels_of_seeds(seeds, G.c_dim)
         return G.mapping(seeds_to_z(seeds, G.z_dim), labels, skip_w_avg_update=True)[:, 0].contiguous()
 
     def normalized(self, latent: Tensor) -> Tensor:

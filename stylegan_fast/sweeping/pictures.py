@@ -9,7 +9,7 @@ from PIL import Image
 from stylegan_fast.batching import in_batches
 from stylegan_fast.errors import InputError
 from stylegan_fast.figures.sheet import tile
-from stylegan_fast.latents import seeds_to_z
+from stylegan_fast.latents import labels_of_seeds, seeds_to_z
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.sampling.encoding import check_channels
 
@@ -37,5 +37,5 @@ def sample_strip(G: Generator, batch_size: int | None) -> bytes:
 
 
 def _draw(G: Generator, seeds: list[int]) -> np.ndarray:
-    c = torch.nn.functional.one_hot(torch.tensor(seeds) % G.c_dim, G.c_dim) if G.c_dim else None
+    c = labels_of_seeds(seeds, G.c_dim)
     return G(seeds_to_z(seeds, G.z_dim), c, noise_mode="const", uint8=True).cpu().numpy()

@@ -1,7 +1,6 @@
 """The commands that make images pass each option on to the library."""
 
 import json
-import shlex
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from PIL import Image
 
 import stylegan_fast as sf
 from stylegan_fast import figures, progress
-from stylegan_fast.cli import main
 from tests.sampling.images import assert_same_images, read_image, read_images, sampled
 from tests.support import tiny_generator
 
@@ -19,18 +17,10 @@ LOOK = {"label": 2, "truncation_cutoff": 3}
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command_line):
     monkeypatch.chdir(tmp_path)
     sf.save_generator(G, "tiny.safetensors")
-
-    def run(line):
-        """What the command printed, or its error message."""
-        monkeypatch.setattr("sys.argv", ["stylegan-fast", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or capsys.readouterr().out
-
-    return run
+    return command_line
 
 
 def test_the_main_job_runs_twice(run, tmp_path):

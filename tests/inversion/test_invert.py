@@ -1,7 +1,6 @@
 """`invert` as users call it: what it takes, what it writes, and what reads that."""
 
 import json
-import shlex
 import shutil
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from PIL import ExifTags, Image
 
 import stylegan_fast as sf
 from stylegan_fast import figures
-from stylegan_fast.cli import main
 from stylegan_fast.figures.origins import few_origins, origin_ws
 from stylegan_fast.inversion import inverter, write_inversions
 from stylegan_fast.inversion.folders import folder_names, is_finished
@@ -41,16 +39,9 @@ def _photos(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def run(command_line):
     sf.save_generator(G, "tiny.safetensors")
-
-    def run(line):
-        monkeypatch.setattr("sys.argv", ["stylegan-fast", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or capsys.readouterr().out
-
-    return run
+    return command_line
 
 
 def read(path):

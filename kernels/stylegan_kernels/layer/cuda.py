@@ -29,7 +29,7 @@ def run(call: LayerCall) -> Deferred:
     extension.layer(
         shape, *map(_address, (x, affine, weight, epilogue.noise, epilogue.strength, epilogue.bias, y, moments)),
         epilogue.noise_stride, epilogue.strength_gain, epilogue.bias_gain, epilogue.slope,
-        call.x.pixel_norm, PIXEL_NORM_EPSILON, options.blurs, options.blurs and options.bias_before_blur,
+        call.x.pixel_norm, PIXEL_NORM_EPSILON, options.blurs, options.weakens_bias,
         torch.cuda.current_stream().cuda_stream if x.is_cuda else 0,
     )  # fmt: skip
     return defer_adain([y], moments, call)

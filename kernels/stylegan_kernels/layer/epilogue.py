@@ -54,7 +54,7 @@ def finish(products: list[Tensor], ys: list[Tensor], call: LayerCall) -> Tensor 
     launch(finish_kernel, tiles * triton.cdiv(channels, block_channels), batch)(
         *with_slope(products), *with_slope(ys), steps_of(call.x), moments, *epilogue_of(call),
         height, width, channels, strip_rows,
-        options.upsample, options.blurs, options.blurs and options.bias_before_blur, block_columns, block_channels,
+        options.upsample, options.blurs, options.weakens_bias, block_columns, block_channels,
     )  # fmt: skip
     return moments
 

@@ -29,6 +29,10 @@ class LayerOptions(NamedTuple):
         return self.upsample and self.blur
 
     @property
+    def weakens_bias(self) -> bool:
+        return self.blurs and self.bias_before_blur
+
+    @property
     def defers_pixel_norm(self) -> bool:
         """An instance norm needs the pixel norm's result at once."""
         return self.pixel_norm and not self.instance_norm

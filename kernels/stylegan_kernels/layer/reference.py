@@ -62,7 +62,7 @@ def _band(call: LayerCall, top: int, bottom: int) -> list[Tensor]:
     first = max(top // factor - 1, 0)
     whole = bottom - top == factor * call.x.raw.shape[2]
     maps = _convolve(call.x if whole else call.x.window(slice(first, bottom // factor + 1)), call)
-    if call.bias is not None and options.blurs and options.bias_before_blur:
+    if call.bias is not None and options.weakens_bias:
         maps[0].addcmul_(blur_cover(maps[0]), _per_channel(call.bias, wide))
     elif call.bias is not None:
         maps[0].add_(_per_channel(call.bias, wide))

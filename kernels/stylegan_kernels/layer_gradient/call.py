@@ -34,10 +34,6 @@ class GradientCall(NamedTuple):
     dtype: torch.dtype
     for_weights: bool
 
-    @property
-    def weakens_bias(self) -> bool:
-        return self.options.blurs and self.options.bias_before_blur
-
 
 class LayerGradient(NamedTuple):
     """Each has a row for every sample. A gradient that was not asked for is None."""

@@ -78,7 +78,7 @@ def _masked(gradient: Tensor, raw: Tensor, call: GradientCall, out: Tensor) -> T
 
 
 def _at_weights(values: Tensor, call: GradientCall) -> Tensor:
-    bias = map_mean(values * blur_cover(values) if call.weakens_bias else values)
+    bias = map_mean(values * blur_cover(values) if call.options.weakens_bias else values)
     strength = torch.zeros_like(bias) if call.noise is None else map_mean(values * call.noise.to(values.dtype))
     return torch.stack([bias, strength], 1) * (values.shape[2] * values.shape[3])
 

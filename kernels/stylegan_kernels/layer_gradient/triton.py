@@ -51,7 +51,7 @@ def run(call: GradientCall) -> LayerGradient:
         raw, onward, norm, terms, new_unit, noise, pixels if noise is not None and len(noise) > 1 else 0,
         *((None, 0.0) if strength is None else (strength.dense(), float(strength.gain))), float(options.slope),
         values, weight_sums, at_noise, height, width, span, channels,
-        options.pixel_norm, call.for_weights and call.weakens_bias, *block, num_warps=2 * warps,
+        options.pixel_norm, call.for_weights and options.weakens_bias, *block, num_warps=2 * warps,
         maxnreg=max(64, 512 // warps),  # left to itself, ptxas spills to fit one more block
     )  # fmt: skip
     weights = None if weight_sums is None else weight_sums.sum(1)

@@ -8,6 +8,7 @@ import torch
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics.bench import Bench, choose_images
+from stylegan_fast.metrics.frechet import float64_home
 from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.segmentation.comparison import compare_tallies
@@ -53,7 +54,7 @@ class SampleAreas:
     def __init__(self, segmenter: Segmenter, count: int) -> None:
         self.segmenter = segmenter
         self.activation = 16 * segmenter.size**2  # its network takes a few images at a time, whatever the batch
-        home = segmenter.device if segmenter.device.type == "cuda" else "cpu"  # some devices have no float64
+        home = float64_home(segmenter.device)
         self._areas = torch.zeros(count, len(segmenter.names), dtype=torch.float64, device=home)
 
     def add(self, samples: Samples) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import atomic_path, user_path
+from stylegan_fast.metrics.frechet import float64_home
 from stylegan_fast.perception.classes import NO_CLASS, class_names
 from stylegan_fast.records import versioned
 
@@ -60,8 +61,7 @@ def _areas(masks: Tensor, count: int) -> Tensor:
     """One histogram serves the batch: each mask has its own run of bins."""
     starts = count * torch.arange(len(masks), device=masks.device)
     pixels = torch.bincount((masks + starts[:, None, None]).flatten(), minlength=count * len(masks))
-    if pixels.device.type == "mps":  # which has no float64
-        pixels = pixels.cpu()
+    pixels = pixels.to(float64_home(pixels.device))
     return pixels.view(-1, count).double() * 100 / masks.shape[1:].numel()
 
 
