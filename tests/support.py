@@ -27,6 +27,7 @@ class HostRecorder:
         return True
 
     def record(self, function):
+        @torch.inference_mode()  # a real graph writes to any tensor
         def replay():
             for kept, new in zip(tree_leaves(outputs), tree_leaves(function()), strict=True):
                 if kept is not None:

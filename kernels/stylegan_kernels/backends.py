@@ -6,16 +6,20 @@ import importlib
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 BACKENDS = ("cuda", "triton", "reference")  # fastest first
 ENVIRONMENT_VARIABLE = "STYLEGAN_FAST_BACKEND"
 MIN_CAPABILITY = (8, 0)
+
+# Given an op's arguments, an entry for each of its kernels: why it cannot take them, or None if it can.
+Refusals = Callable[..., Mapping[str, str | None]]
 
 _PLAIN_TYPES = frozenset([type(None), bool, int, float])
 _NOTHING = contextlib.nullcontext()
@@ -85,24 +89,30 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
-def dispatch(
-    op: str, args: tuple[Any, ...], tensors: Sequence[Tensor], refusals: Mapping[str, str | None], backend: str | None
-) -> Any:
-    """Calls `run(*args)` in the module `<op>/<backend>.py`.
+def runs_plainly_on_cpu(tensors: Sequence[Tensor]) -> bool:
+    """Whether nothing follows the ops on these tensors, so that a reference may take its shortcuts for a CPU."""
+    if not tensors[0].is_cpu or torch.compiler.is_compiling() or isinstance(tensors[0], FakeTensor):
+        return False
+    return not (torch.jit.is_tracing() or wants_gradient(tensors))
 
-    `refusals` has an entry for each kernel of the op: why it cannot take this call, or None if it can.
-    A `backend` given here must run this very call.
-    """
-    device = tensors[0].device
-    if backend is not None:
+
+def device_of(arguments: Any) -> torch.device:
+    """An op's arguments start with a tensor, perhaps inside tuples."""
+    while isinstance(arguments, tuple):
+        arguments = arguments[0]
+    return arguments.device
+
+
+def dispatch(op: str, args: tuple[Any, ...], refusals: Refusals, backend: str | None) -> Any:
+    """Calls `run(*args)` in the module `<op>/<backend>.py`. A `backend` given here must run this very call."""
+    device = device_of(args)
+    if backend is not None and backend != "auto":
         _check_name(backend, "backend")
-    if backend not in (None, "auto"):
-        assert backend is not None
-        if problem := _problem(backend, device) or _refusal(backend, tensors, refusals):
+        if problem := _problem(backend, device) or _refusal(backend, args, refusals):
             raise BackendError(f"the {backend} backend cannot run this {op} op on {device}: {problem}")
         return _run(op, backend, args, device)
     for name in BACKENDS[BACKENDS.index(best_backend(device)) : -1]:
-        if _problem(name, device) or _refusal(name, tensors, refusals):
+        if _problem(name, device) or _refusal(name, args, refusals):
             continue
         try:
             return _run(op, name, args, device)
@@ -135,8 +145,13 @@ def extension() -> ModuleType | None:
         return None
 
 
+@functools.cache
+def _module(op: str, backend: str) -> ModuleType:
+    return importlib.import_module(f"stylegan_kernels.{op}.{backend}")
+
+
 def _run(op: str, backend: str, args: tuple[Any, ...], device: torch.device) -> Any:
-    run = importlib.import_module(f"stylegan_kernels.{op}.{backend}").run
+    run = _module(op, backend).run
     if backend == "reference":
         with torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else _NOTHING:
             return run(*args)
@@ -145,16 +160,19 @@ def _run(op: str, backend: str, args: tuple[Any, ...], device: torch.device) -> 
         return run(*args)
 
 
-def _refusal(backend: str, tensors: Sequence[Tensor], refusals: Mapping[str, str | None]) -> str | None:
+def _refusal(backend: str, args: tuple[Any, ...], refusals: Refusals) -> str | None:
     if backend == "reference":
         return None
+    if (refusal := refusals(*args).get(backend, "the op has no such kernel")) is not None:
+        return refusal
+    tensors = tensors_in(args)
     if wants_gradient(tensors):
         return "only the reference has gradients"
     if torch.jit.is_tracing():
         return "torch.jit.trace cannot record kernels"
     if any(t.dtype == torch.float64 for t in tensors):
         return "only the reference computes in float64"
-    return refusals.get(backend, "the op has no such kernel")
+    return None
 
 
 def _problem(backend: str, device: torch.device) -> str | None:

@@ -16,12 +16,18 @@ MAX_KERNEL_BATCH = 65535
 MAX_KERNEL_CHANNELS = 4096  # some tiles hold all the channels of a pixel
 
 
+def fits(shape: Sequence[int], pattern: Sequence[int | None]) -> bool:
+    if len(shape) != len(pattern):
+        return False
+    for axis, size in enumerate(pattern):  # noqa: SIM110 (a generator is twice as slow, and a call checks a hundred)
+        if size is not None and size != shape[axis]:
+            return False
+    return True
+
+
 def check_tensor(name: str, tensor: Tensor, shape: Sequence[int | None], device: torch.device) -> None:
     """`None` in `shape` stands for any size."""
-    fits = tensor.ndim == len(shape) and all(
-        want is None or want == got for want, got in zip(shape, tensor.shape, strict=True)
-    )
-    if not fits:
+    if not fits(tensor.shape, shape):
         wanted = ", ".join("*" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} has shape {list(tensor.shape)}; expected [{wanted}]")
     if not tensor.is_floating_point():

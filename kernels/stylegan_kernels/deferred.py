@@ -53,10 +53,10 @@ class Deferred(NamedTuple):
     def activation(self, gain: float = 1.0) -> Tensor:
         """The real activation times `gain`, as a new tensor of at least float32."""
         x = self.raw.to(wide_dtype(self.raw.dtype))
+        if self.affine is None:
+            return x * (inverse_length(x) * gain if self.pixel_norm else gain)
         if self.pixel_norm:
             x = pixel_norm(x)
-        if self.affine is None:
-            return x * gain
         scale, shift = (self.affine.to(x.dtype) * gain)[..., None, None].unbind(1)
         return torch.addcmul(shift, x, scale)
 

@@ -1,12 +1,12 @@
 """What every op's public function ends in: a call to a backend, or under `torch.compile` a node of its graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from stylegan_kernels.backends import dispatch, tensors_in, wants_gradient
+from stylegan_kernels.backends import Refusals, device_of, dispatch, tensors_in, wants_gradient
 from stylegan_kernels.library import register
 
 Result = TypeVar("Result")
@@ -27,7 +27,7 @@ class Op(Generic[Result]):
         self,
         name: str,
         reference: Callable[..., Result],
-        refusals: Callable[..., Mapping[str, str | None]],
+        refusals: Refusals,
         flatten: Callable[[Result], Sequence[Tensor]],
         unflatten: Callable[..., Result],
     ) -> None:
@@ -35,21 +35,17 @@ class Op(Generic[Result]):
         self.reference, self.refusals, self.unflatten = reference, refusals, unflatten
         self.registered = register(
             f"stylegan_kernels::{name}",
-            lambda backend, *args: flatten(self._dispatch(args, tensors_in(args), backend)),
-            lambda backend, *args: flatten(self._plain(args, tensors_in(args))),
+            lambda backend, *args: flatten(dispatch(self.folder, args, refusals, backend)),
+            lambda backend, *args: flatten(self._plain(args)),
         )
 
     def __call__(self, *args: Any, backend: str | None) -> Result:
-        tensors = tensors_in(args)
         if not torch.compiler.is_compiling():
-            return self._dispatch(args, tensors, backend)
-        if wants_gradient(tensors):
-            return self._plain(args, tensors)
+            return dispatch(self.folder, args, self.refusals, backend)
+        if wants_gradient(tensors_in(args)):
+            return self._plain(args)
         return self.unflatten(self.registered(backend, *args), *args)
 
-    def _dispatch(self, args: tuple[Any, ...], tensors: list[Tensor], backend: str | None) -> Result:
-        return dispatch(self.folder, args, tensors, self.refusals(*args), backend)
-
-    def _plain(self, args: tuple[Any, ...], tensors: list[Tensor]) -> Result:
-        with torch.autocast(tensors[0].device.type, enabled=False):
+    def _plain(self, args: tuple[Any, ...]) -> Result:
+        with torch.autocast(device_of(args).type, enabled=False):
             return self.reference(*args)

@@ -7,6 +7,8 @@ h, and none subtracts two nearly equal numbers, so the difference keeps its rela
 import torch
 from torch import Tensor
 
+from stylegan_kernels.backends import wants_gradient
+
 Pair = tuple[Tensor, Tensor]  # a value and its secant slope
 
 
@@ -30,5 +32,8 @@ def normalised(x: Pair, step: Tensor, epsilon: float) -> Pair:
 def leaky_relu_slope(x: Pair, step: Tensor, leak: float) -> Tensor:
     """Where the two points straddle the kink, x / h is no larger than d, so nothing cancels."""
     steps_to_kink = x[0] / step
-    relu = torch.maximum(steps_to_kink.clamp_max(0).add_(x[1]), steps_to_kink.clamp_min(0).neg_())
-    return relu.lerp(x[1], leak) if leak else relu
+    if wants_gradient([steps_to_kink, x[1]]):
+        relu = torch.maximum(steps_to_kink.clamp_max(0) + x[1], -steps_to_kink.clamp_min(0))
+    else:  # the same, in two new maps
+        relu = steps_to_kink.clamp_max(0).add_(x[1]).clamp_min_(steps_to_kink.clamp_min_(0).neg_())
+    return relu.lerp_(x[1], leak) if leak else relu

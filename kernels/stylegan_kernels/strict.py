@@ -1,31 +1,67 @@
 """PyTorch's products in true float32, whatever the process-wide TF32 settings are, and without changing them."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+from stylegan_kernels.backends import runs_plainly_on_cpu
+
+# From this many rows on, oneDNN's product beats PyTorch's usual one: by 1.4x at 32 and 2x at 256 on an AMD EPYC.
+MIN_ONEDNN_ROWS = 16
+
 
 def conv2d(
-    x: Tensor, kernel: Tensor, *, stride: int = 1, padding: int = 0, groups: int = 1, transposed: bool = False
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int = 1,
+    padding: int = 0,
+    groups: int = 1,
+    transposed: bool = False,
 ) -> Tensor:
     if isinstance(x, FakeTensor):  # only the shape is wanted, and in torch 2.11 the call below takes no symbolic one
-        return torch.convolution(x, kernel, None, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups)
+        return torch.convolution(x, kernel, bias, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups)
+    if transposed and bias is not None:  # oneDNN would take as long to add it as to convolve
+        return conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True).add_(
+            bias[:, None, None]
+        )
     cudnn = torch.backends.cudnn
     # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be
     # free to use atomics, so determinism is asked for too.
     return torch._convolution(
-        x, kernel, None, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups,
+        x, kernel, bias, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups,
         benchmark=cudnn.benchmark, deterministic=True, cudnn_enabled=cudnn.enabled, allow_tf32=False,
     )  # fmt: skip
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype == torch.float32 and (torch.compiler.is_compiling() or _rounds_products(a)):
-        return (a.double() @ b.double()).float()
-    return a @ b
+    return (a.double() @ b.double()).float() if _may_round(a) else a @ b
 
 
-def _rounds_products(a: Tensor) -> bool:
-    """`torch.compile` cannot trace this question."""
+def linear(x: Tensor, matrix: Tensor, gain: float, bias: Tensor | None, bias_gain: float) -> Tensor:
+    """`gain * x @ matrix.T + bias_gain * bias`, for rows `x`."""
+    if _may_round(x):
+        return linear(x.double(), matrix.double(), gain, None if bias is None else bias.double(), bias_gain).float()
+    if _suits_onednn(x, matrix):
+        y = F.linear(x.to_mkldnn(), matrix).to_dense().mul_(gain)
+        return y if bias is None else y.add_(bias, alpha=bias_gain)
+    if bias is None:
+        return (x @ matrix.T).mul_(gain)
+    return torch.addmm(bias, x, matrix.T, beta=bias_gain, alpha=gain)
+
+
+def _suits_onednn(x: Tensor, matrix: Tensor) -> bool:
+    if not runs_plainly_on_cpu([x, matrix]) or x.shape[0] < MIN_ONEDNN_ROWS:
+        return False
+    return x.dtype == torch.float32 and matrix.numel() > 0 and torch.backends.mkldnn.is_available()
+
+
+def _may_round(a: Tensor) -> bool:
+    if a.dtype != torch.float32:
+        return False
+    if torch.compiler.is_compiling():  # it cannot trace the question below
+        return True
     library = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn
     return library.matmul.fp32_precision in ("tf32", "bf16")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
+from stylegan_kernels.checks import fits
 from stylegan_kernels.deferred import wide_dtype
 
 
@@ -30,9 +31,7 @@ def checked_psi(psi: Any) -> float | Tensor:
 def as_input(name: str, values: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
     """`values` as float32 (float64 for a float64 model) beside the parameter `like`. None in `shape` is the batch."""
     tensor = as_tensor(values)
-    if tensor.ndim != len(shape) or any(
-        want is not None and want != got for want, got in zip(shape, tensor.shape, strict=True)
-    ):
+    if not fits(tensor.shape, shape):
         wanted = ", ".join("N" if size is None else str(size) for size in shape)
         raise InputError(f"{name} has shape {list(tensor.shape)}; this model takes [{wanted}]")
     return tensor.to(wide_dtype(like.dtype)).to(like.device)  # cast first: some devices have no float64

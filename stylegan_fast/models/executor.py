@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.models.backward import can_walk
-from stylegan_fast.models.graphs import GraphCache, GraphOwner
+from stylegan_fast.models.graphs import GraphCache, GraphOwner, untracked
 from stylegan_fast.models.guard import collected_risks, left_to_caller
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
 from stylegan_fast.models.taped import run_taped
@@ -119,7 +119,7 @@ class Executor:
         if settings not in _rehearsed and _compiles(inputs.lead.device):
             _rehearsed.add(settings)
             rehearse(lambda: compute(tensors))
-        with self.graphs.call(compute, tensors, weights, settings) as parts:
+        with self.graphs.call(untracked(compute), tensors, weights, settings) as parts:
             return _join(parts)
 
     def _count_redone(self, redone: int, batch: int) -> None:

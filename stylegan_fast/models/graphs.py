@@ -26,6 +26,16 @@ _callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _callers_lock = threading.Lock()
 
 
+def untracked(function: Function) -> Function:
+    """In inference mode, which saves a tenth of a small model's time. Its results must be copied for the caller."""
+
+    def call(inputs: Sequence[Tensor | None]) -> Any:
+        with torch.inference_mode():
+            return function(inputs)
+
+    return call
+
+
 def _runs_alone() -> bool:
     """In PyTorch 2.11, a capture makes every other thread's random draws on the GPU fail."""
     if torch._C._current_graph_task_id() != -1:  # autograd's threads never end, and only work while a caller waits
@@ -138,9 +148,10 @@ class GraphCache:
         self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
     ) -> Tensor:
         """`call` for a function of one tensor result, which is the caller's to keep. Compilers and autograd see it."""
-        if torch.compiler.is_compiling() or wants_gradient([*inputs, *[weight.stored for weight in weights]]):
+        tensors = [*inputs, *[weight.stored for weight in weights]]
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or wants_gradient(tensors):
             return function(inputs)
-        with self.call(function, inputs, weights, settings) as result:
+        with self.call(untracked(function), inputs, weights, settings) as result:
             return result.clone()
 
     @contextlib.contextmanager

@@ -62,6 +62,6 @@ def features(plan: Comparison, images: Tensor) -> Iterator[Tensor]:
     for index, stage in enumerate(plan.stages):
         x = F.max_pool2d(x, 2) if index else x
         for weight, bias in stage.convolutions:
-            x = conv2d(x, weight.to(x.dtype), padding=1).add_(bias[:, None, None]).relu_()
+            x = conv2d(x, weight.to(x.dtype), bias.to(x.dtype), padding=1).relu_()
         pixels = x.permute(0, 2, 3, 1)
         yield pixels * (length(pixels) + LENGTH_EPSILON).reciprocal()

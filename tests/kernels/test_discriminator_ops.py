@@ -50,7 +50,7 @@ def check_down(x, outputs, backend, blur=True, slope=0.2, biased=True, **options
 
 @given(st.booleans(), SLOPES, st.booleans(), st.integers(2, 40), st.integers(2, 40), st.sampled_from([1, 3, 32]))
 def test_downsampling_reference_is_the_textbook_layer(blur, slope, biased, height, width, band_rows):
-    with mock.patch.multiple("stylegan_kernels.layer.reference", BAND_VALUES=1, MIN_BAND_ROWS=band_rows):
+    with mock.patch.multiple("stylegan_kernels.layer.reference_epilogue", BAND_VALUES=1, MIN_BAND_ROWS=band_rows):
         check_down(randn(2, 3, height, width).double(), 5, "reference", blur, slope, biased)
 
 

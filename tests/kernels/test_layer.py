@@ -104,7 +104,7 @@ def test_reference_is_the_textbook_layer(options, upsample, norm_in, norm_out, a
 @given(OPTIONS, st.booleans(), st.booleans(), ABSENT, st.integers(1, 4), st.integers(9, 14), st.integers(1, 3))
 def test_bands_meet_without_seams(options, upsample, norm, absent, band_rows, height, batch):
     options = options._replace(upsample=upsample, pixel_norm=norm)
-    with mock.patch.multiple("stylegan_kernels.layer.reference", BAND_VALUES=1, MIN_BAND_ROWS=band_rows):
+    with mock.patch.multiple("stylegan_kernels.layer.reference_epilogue", BAND_VALUES=1, MIN_BAND_ROWS=band_rows):
         check(arguments(3, 5, height, 5, options, torch.float64, batch, absent, norm), "reference")
 
 

@@ -59,7 +59,7 @@ def test_reference(options, upsample, norm_in, norm_out, absent, step, dtype, he
 
 
 def test_reference_in_bands(monkeypatch):
-    monkeypatch.setattr("stylegan_kernels.layer.reference.BAND_VALUES", 1)
+    monkeypatch.setattr("stylegan_kernels.layer.reference_epilogue.BAND_VALUES", 1)
     check(arguments(3, 4, 70, 20, LayerOptions(True), torch.float32), 1e-4, "reference")
 
 

@@ -18,7 +18,7 @@ def randn(*shape):
 def test_philox_gives_the_published_answer():
     """Random123's known answer for a zero counter and key."""
     zero = torch.zeros(1, dtype=torch.int64)
-    assert [int(word) for word in philox(zero, zero, zero)] == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    assert torch.stack(philox(zero, zero), 1).flatten().tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=3), st.integers(0, 99), st.integers(1, 40))

@@ -1,14 +1,21 @@
 """fromRGB in PyTorch."""
 
+from torch import Tensor
+
 from stylegan_kernels.deferred import Deferred, wide_dtype
-from stylegan_kernels.layer.activation import activate
 from stylegan_kernels.layer.options import LayerCall
+from stylegan_kernels.layer.reference import bias_of
+from stylegan_kernels.layer.reference_epilogue import finish
 from stylegan_kernels.strict import matmul
 
 
 def run(call: LayerCall) -> Deferred:
     assert call.weight is not None
     images, wide = call.x.raw, wide_dtype(call.dtype)
-    pixels = images.to(wide).permute(0, 2, 3, 1)
-    y = matmul(pixels, call.weight.effective(wide).flatten(1).T).permute(0, 3, 1, 2)
-    return activate(y, call)
+    matrix, bias = call.weight.effective(wide).flatten(1).T, bias_of(call)
+
+    def rows(top: int, bottom: int) -> list[Tensor]:
+        y = matmul(images[:, :, top:bottom].to(wide).permute(0, 2, 3, 1), matrix)
+        return [(y if bias is None else y.add_(bias)).permute(0, 3, 1, 2)]
+
+    return finish(rows, images.shape[2], images.shape[3], call)

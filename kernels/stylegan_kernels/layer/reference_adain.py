@@ -9,16 +9,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from stylegan_kernels.backends import wants_gradient
+from stylegan_kernels.backends import runs_plainly_on_cpu
 from stylegan_kernels.deferred import UNDERFLOW_FLOOR, Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant import Pair, inverse_root, times
+
+SMALL_MAP = 2**15  # values of one sample, up to which a CPU is quicker with the whole batch at once
 
 Moments = tuple[Tensor, Tensor]  # biased variances and means, each [points, N, C]
 
 
 def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall) -> Deferred:
     options, wide = call.options, wide_dtype(call.dtype)
+    if not (call.has_affine or call.guarded):
+        return call.result(raws, [], call.x.risks, None)
     if call.style is None:
         gain = raws[0].new_ones(raws[0].shape[:2], dtype=wide)
         offset = torch.zeros_like(gain)
@@ -31,7 +35,7 @@ def defer_adain(raws: Sequence[Tensor], moments: Moments | None, call: LayerCall
         if options.instance_norm:
             inverse = torch.rsqrt(variance + options.epsilon)
             scale, norm = gain * inverse, torch.stack([mean, inverse], 1) if options.keep_norm else None
-            shift = offset - mean * scale
+            shift = torch.addcmul(offset, mean, scale, value=-1)
         if call.guarded:
             own = _risk(variance, mean, gain, offset, scale, call).detach()
             risks = (own + options.risk_growth * call.x.risk())[:, None]
@@ -86,7 +90,7 @@ def merge(variances: Tensor, means: Tensor, shares: Tensor, call: LayerCall) -> 
 
 
 def map_mean(y: Tensor) -> Tensor:
-    return y.mean(2).mean(2)  # on a CPU, several times faster than both axes at once
+    return y.permute(0, 2, 3, 1).mean(2).mean(1)  # unpermuted, a CPU writes across the channels, twenty times slower
 
 
 def in_columns(y: Tensor) -> Tensor:
@@ -104,10 +108,18 @@ def _moments(y: Tensor) -> tuple[Tensor, Tensor]:
     if not y.is_cpu or torch.compiler.is_compiling():
         return torch.var_mean(y, (2, 3), correction=0)
     # On a CPU, var_mean is ten times slower than either way below.
-    if height * width < 1024 or channels * height * width <= 2**16 or wants_gradient([y]):
-        mean = y.mean((2, 3), keepdim=True)
-        return (y - mean).square_().mean((2, 3)), mean.flatten(1)
-    stats = torch.stack([torch.stack(torch.batch_norm_update_stats(one, None, None, 0.0)) for one in in_columns(y)])
-    means, variances = stats.view(batch, 2, -1, channels).permute(1, 2, 0, 3)
-    mean = means.mean(0)
-    return (variances + (means - mean).square()).mean(0), mean
+    if not runs_plainly_on_cpu([y]):
+        mean = map_mean(y)
+        return map_mean((y - mean[..., None, None]).square_()), mean
+    columns = in_columns(y)
+    if batch == 1 or channels * height * width <= SMALL_MAP:
+        means, variances = torch.batch_norm_update_stats(columns.transpose(0, 1).flatten(1), None, None, 0.0)
+    else:
+        stats = [torch.batch_norm_update_stats(one, None, None, 0.0) for one in columns]
+        means, variances = (torch.cat(part) for part in zip(*stats, strict=True))
+    if columns.shape[2] == channels:
+        return variances.view(batch, channels), means.view(batch, channels)
+    means, variances = means.view(batch, -1, channels), variances.view(batch, -1, channels)
+    mean = means.mean(1, keepdim=True)
+    change = means - mean
+    return variances.addcmul_(change, change).mean(1), mean[:, 0]

@@ -7,12 +7,11 @@ instance norm also removes mean(t).
 import torch
 from torch import Tensor
 
+from stylegan_kernels.backends import runs_plainly_on_cpu
 from stylegan_kernels.deferred import inverse_length, wide_dtype
-from stylegan_kernels.layer.reference import blur_cover
-from stylegan_kernels.layer.reference_adain import in_columns, map_mean
+from stylegan_kernels.layer.reference import blurred
+from stylegan_kernels.layer.reference_adain import SMALL_MAP, in_columns, map_mean
 from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
-
-LARGE_MAP = 2**15  # values of one sample, from which a CPU is quicker with one sample at a time
 
 Through = tuple[Tensor, Tensor | None, Tensor]  # gradients before the leaky ReLU and at the style; AdaIN's factor
 
@@ -37,7 +36,7 @@ def run(call: GradientCall) -> LayerGradient:
 def _through_instance_norm(raw: Tensor, onward: Tensor, gain: Tensor, call: GradientCall) -> Through:
     assert call.y.norm is not None
     (mean, inverse), pixels = call.y.norm.to(raw.dtype)[..., None, None].unbind(1), raw.shape[2] * raw.shape[3]
-    if raw.is_cpu and len(raw) and pixels * raw.shape[1] >= LARGE_MAP and not torch.compiler.is_compiling():
+    if runs_plainly_on_cpu([raw, onward]) and len(raw) and pixels * raw.shape[1] >= SMALL_MAP:
         along, level = _means_in_one_pass(raw, onward, mean, inverse)
     else:
         along, level = _mean(onward * (raw - mean)) * inverse, _mean(onward)
@@ -78,7 +77,8 @@ def _masked(gradient: Tensor, raw: Tensor, call: GradientCall, out: Tensor) -> T
 
 
 def _at_weights(values: Tensor, call: GradientCall) -> Tensor:
-    bias = map_mean(values * blur_cover(values) if call.options.weakens_bias else values)
+    weakened = call.options.weakens_bias  # by the share of the blur's taps that fall inside the map
+    bias = map_mean(values * blurred(values.new_ones(1, 1, *values.shape[2:])) if weakened else values)
     strength = torch.zeros_like(bias) if call.noise is None else map_mean(values * call.noise.to(values.dtype))
     return torch.stack([bias, strength], 1) * (values.shape[2] * values.shape[3])
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stylegan_kernels.deferred import Deferred, pixel_norm, wide_dtype
+from stylegan_kernels.deferred import Deferred, inverse_length, wide_dtype
 from stylegan_kernels.strict import matmul
 from stylegan_kernels.weights import Weight
 
@@ -15,14 +15,16 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
         value, slope = (matmul(matrix, y.flatten(2)) for y in x.pair())
         images = torch.cat([value + offset, slope], 1)
     else:
-        raw = pixel_norm(x.raw.to(wide)) if x.pixel_norm else x.raw.to(wide)
+        # AdaIN goes into a small matrix for each sample, and the pixel norm comes last: no pass writes the largest map.
+        raw = x.raw.to(wide)
         if x.affine is not None:
-            # AdaIN goes into a small matrix for each sample, which spares a pass over the largest map.
             scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
             matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
-        images = matmul(matrix, raw.flatten(2)) + offset
+        images = matmul(matrix, raw.flatten(2))
+        images = (images * inverse_length(raw).flatten(2) if x.pixel_norm else images).add_(offset)
     images = images.unflatten(2, x.raw.shape[2:]).contiguous()
-    finite = images.detach().flatten(1).abs().amax(1).isfinite()
+    values = images.detach().flatten(1)
+    finite = (values.amax(1) < torch.inf) & (values.amin(1) > -torch.inf)
     return to_uint8(images) if uint8 else images, torch.where(finite, x.risk(), torch.inf)
 
 

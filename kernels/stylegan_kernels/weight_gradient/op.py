@@ -1,6 +1,5 @@
 """A loss's gradient at a convolution's weight."""
 
-import torch
 from torch import Tensor
 
 from stylegan_kernels.checks import check_deferred, check_tensor, size_problem
@@ -37,8 +36,6 @@ def weight_gradient(
 
 
 def _refusals(x: Deferred, product: Scaled, kernel_size: int, blur: bool) -> dict[str, str | None]:
-    if torch.float64 in (x.raw.dtype, product.values.dtype):
-        return {"triton": "only the reference computes in float64"}
     largest = max(t.shape[1] * (t.shape[2] + 1) * (t.shape[3] + 1) for t in (x.raw, product.values))
     return {"triton": size_problem(len(x.raw), largest, x.raw.shape[1])}
 
