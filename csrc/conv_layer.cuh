@@ -7,6 +7,20 @@ struct ConvBlock : Block<CHANNELS, CHANNELS, 2 * PATCHES_ACROSS, 18, 16 * PATCHE
   static constexpr int kPatchRows = 8, kRows = 16, kColumns = 16 * PATCHES_ACROSS;
 };
 
+template <class B, class Inside>
+__device__ inline void store_patch(Epilogue<B>& epilogue, const Products (&products)[B::kPatchRows], Inside inside) {
+  const auto spot = [](int i) { return Spot{i / 2, i % 2 * 8}; };
+  float noise[2 * B::kPatchRows];
+#pragma unroll
+  for (int i = 0; i < 2 * B::kPatchRows; ++i) noise[i] = epilogue.noise(spot(i), inside(spot(i)));
+#pragma unroll
+  for (int i = 0; i < 2 * B::kPatchRows; ++i) {
+    const Products& p = products[i / 2];
+    const float values[4] = {p.at(i % 2, 0), p.at(i % 2, 1), p.at(i % 2, 2), p.at(i % 2, 3)};
+    if (inside(spot(i))) epilogue.store(values, noise[i], 1.f, spot(i), i == 0);
+  }
+}
+
 template <class B>
 __global__ void __launch_bounds__(B::kThreads, 512 / B::kThreads) conv_layer(const ThinLayer layer) {
   B& block = shared_memory<B>();
@@ -35,18 +49,13 @@ __global__ void __launch_bounds__(B::kThreads, 512 / B::kThreads) conv_layer(con
     }
   }
 
-  Epilogue<B> epilogue(layer, height, width);
-  const int y = top + row, x = left + column + lane / 4;
-  const auto pixel = [&](int i) { return (y + i / 2) * width + x + i % 2 * 8; };
-  const auto inside = [&](int i) { return y + i / 2 < height && x + i % 2 * 8 < width; };
-  float noise[2 * B::kPatchRows];
-#pragma unroll
-  for (int i = 0; i < 2 * B::kPatchRows; ++i) noise[i] = epilogue.noise(pixel(i), inside(i));
-#pragma unroll
-  for (int i = 0; i < 2 * B::kPatchRows; ++i) {
-    const Products& p = products[i / 2];
-    const float values[4] = {p.at(i % 2, 0), p.at(i % 2, 1), p.at(i % 2, 2), p.at(i % 2, 3)};
-    epilogue.store(values, noise[i], 1.f, pixel(i), inside(i), i == 0);
+  const Spot origin = {top + row, left + column + lane / 4};
+  Epilogue<B> epilogue(layer, height, width, origin, 1.f);
+  if (top + row + B::kPatchRows <= height && left + column + 16 <= width) {
+    store_patch(epilogue, products, [](Spot) { return true; });
+  } else {
+    const int rows = height - origin.row, columns = width - origin.column;
+    store_patch(epilogue, products, [&](Spot at) { return at.row < rows && at.column < columns; });
   }
   epilogue.write_moments(block);
 }

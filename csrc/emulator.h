@@ -106,6 +106,11 @@ T __ldg(const T* address) {
   emulator::require_aligned(address, sizeof(T));
   return *address;
 }
+template <class T>
+void __stwb(T* address, T value) {
+  emulator::require_aligned(address, sizeof(T));
+  *address = value;
+}
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float2 __half22float2(half2 v) { return {float(v.x), float(v.y)}; }
 inline half2 __floats2half2_rn(float x, float y) { return {half(x), half(y)}; }

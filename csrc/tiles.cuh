@@ -21,63 +21,93 @@ struct Block {
   __device__ static int first_channel() { return group() * 16 + threadIdx.x % 4 * 4; }
 };
 
-// Copies the window at (top, left) into shared memory as the real activation: padding is zero after AdaIN.
-// `place` says where in a row each column goes.
-template <class B, class Place>
-__device__ inline void stage_window(B& block, const ThinLayer& layer, int top, int left, Place place) {
-  constexpr int kChunks = B::kInputs / 8, kStride = B::kThreads / kChunks;
-  constexpr int kPixels = B::kWindowRows * B::kWindowColumns, kSteps = (kPixels + kStride - 1) / kStride;
-  union Chunk {
-    uint4 bits;
-    half2 pairs[4];
-  } chunks[kSteps];
-  const int height = layer.shape.height, width = layer.shape.width;
-  const int channel = threadIdx.x % kChunks * 8, first = threadIdx.x / kChunks;
+// Eight channels of one pixel.
+union Chunk {
+  uint4 bits;
+  half2 pairs[4];
+};
+
+struct Spot {
+  int row, column;
+};
+
+// Deals a window's chunks to the threads, one each at a step. A thread first keeps to one column, so that its address
+// and bounds cost little from step to step. The last steps take the columns beyond a multiple of 16.
+template <class B>
+struct Deal {
+  static constexpr int kChunks = B::kInputs / 8, kPixels = B::kThreads / kChunks;
+  static constexpr int kColumns = B::kWindowColumns / 16 * 16, kRest = B::kWindowColumns - kColumns;
+  static constexpr int kFirstSteps = B::kWindowRows * kColumns / kPixels;
+  static constexpr int kSteps = kFirstSteps + (B::kWindowRows * kRest + kPixels - 1) / kPixels;
+  static_assert(kPixels % kColumns == 0 && B::kWindowRows % (kPixels / kColumns) == 0);
+
+  __device__ static Spot spot(int step) {
+    const unsigned pixel = threadIdx.x / kChunks, later = (step - kFirstSteps) * kPixels + pixel;
+    if constexpr (kRest > 0)
+      if (step >= kFirstSteps) return {int(later / kRest), int(kColumns + later % kRest)};
+    return {int(pixel / kColumns) + step * (kPixels / kColumns), int(pixel % kColumns)};
+  }
+  __device__ static bool in_window(int step) { return step < kFirstSteps || spot(step).row < B::kWindowRows; }
+};
+
+template <class B, bool PIXEL_NORM, class Place>
+__device__ inline void stage_chunks(B& block, const ThinLayer& layer, int top, int left, Place place) {
+  using D = Deal<B>;
+  const int height = layer.shape.height, width = layer.shape.width, channel = threadIdx.x % D::kChunks * 8;
   const half* image = static_cast<const half*>(layer.x) + size_t(blockIdx.y) * height * width * B::kInputs + channel;
-  unsigned inside = 0;
+  const auto inside = [&](int step) {
+    const auto [row, column] = D::spot(step);
+    return D::in_window(step) & (unsigned(top + row) < unsigned(height)) & (unsigned(left + column) < unsigned(width));
+  };
+  Chunk chunks[D::kSteps];
 #pragma unroll
-  for (int step = 0; step < kSteps; ++step) {  // every load is in flight before the first is used
-    const int pixel = first + step * kStride;
-    const int y = top + pixel / B::kWindowColumns, x = left + pixel % B::kWindowColumns;
-    chunks[step].bits = uint4{};
-    if (pixel < kPixels && y >= 0 && y < height && x >= 0 && x < width) {
-      chunks[step].bits = __ldg(reinterpret_cast<const uint4*>(image + (y * width + x) * B::kInputs));
-      inside |= 1u << step;
-    }
+  for (int step = 0; step < D::kSteps; ++step) {  // every load is in flight before the first is used
+    const auto [row, column] = D::spot(step);
+    const int y = min(max(top + row, 0), height - 1), x = min(max(left + column, 0), width - 1);
+    chunks[step].bits = __ldg(reinterpret_cast<const uint4*>(image + (y * width + x) * B::kInputs));
   }
   float scale[8], shift[8];
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int at = blockIdx.y * 2 * B::kInputs + channel + i;
-    scale[i] = layer.affine ? __ldg(layer.affine + at) : 1.f;
-    shift[i] = layer.affine ? __ldg(layer.affine + at + B::kInputs) : 0.f;
+  for (int i = 0; i < 8; ++i) scale[i] = 1.f, shift[i] = 0.f;
+  if (layer.affine) {
+    const float* affine = layer.affine + blockIdx.y * 2 * B::kInputs + channel;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) scale[i] = __ldg(affine + i), shift[i] = __ldg(affine + B::kInputs + i);
   }
 #pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
+  for (int step = 0; step < D::kSteps; ++step) {
     float2 values[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) values[i] = __half22float2(chunks[step].pairs[i]);
-    if (layer.pixel_norm) {
+    if (PIXEL_NORM) {
       float squares = 0;
 #pragma unroll
-      for (const float2& v : values) squares += v.x * v.x + v.y * v.y;
+      for (const float2& v : values) squares = fmaf(v.x, v.x, fmaf(v.y, v.y, squares));
 #pragma unroll
-      for (int mask = 1; mask < kChunks; mask *= 2) squares += __shfl_xor_sync(kAllLanes, squares, mask);
+      for (int mask = 1; mask < D::kChunks; mask *= 2) squares += __shfl_xor_sync(kAllLanes, squares, mask);
       const float norm = rsqrtf(squares / B::kInputs + layer.pixel_norm_epsilon);
 #pragma unroll
       for (float2& v : values) v.x *= norm, v.y *= norm;
     }
-    if (inside >> step & 1) {
+    Chunk real;
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        chunks[step].pairs[i] = __floats2half2_rn(fmaf(values[i].x, scale[2 * i], shift[2 * i]),
-                                                  fmaf(values[i].y, scale[2 * i + 1], shift[2 * i + 1]));
-    }
-    const int pixel = first + step * kStride;
-    if (pixel < kPixels) {
-      half* target = block.window[pixel / B::kWindowColumns][place(pixel % B::kWindowColumns)] + channel;
-      *reinterpret_cast<uint4*>(target) = chunks[step].bits;
-    }
+    for (int i = 0; i < 4; ++i)
+      real.pairs[i] = __floats2half2_rn(fmaf(values[i].x, scale[2 * i], shift[2 * i]),
+                                        fmaf(values[i].y, scale[2 * i + 1], shift[2 * i + 1]));
+    const auto [row, column] = D::spot(step);
+    if (D::in_window(step))
+      *reinterpret_cast<uint4*>(block.window[row][place(column)] + channel) = inside(step) ? real.bits : uint4{};
+  }
+}
+
+// Copies the window at (top, left) into shared memory as the real activation: padding is zero after AdaIN.
+// `place` says where in a row each column goes.
+template <class B, class Place>
+__device__ inline void stage_window(B& block, const ThinLayer& layer, int top, int left, Place place) {
+  if (layer.pixel_norm) {
+    stage_chunks<B, true>(block, layer, top, left, place);
+  } else {
+    stage_chunks<B, false>(block, layer, top, left, place);
   }
   __syncthreads();
 }
@@ -101,25 +131,32 @@ struct Products {
   __device__ float at(int side, int channel) const { return halves[channel / 2][2 * side + channel % 2]; }
 };
 
-// Noise, bias, leaky ReLU, the store and the statistics, all in float32.
+// Noise, bias, leaky ReLU, the store and the statistics, all in float32. A `Spot` is relative to the lane's `origin`.
+//
+// The leaky ReLU of v is h + kink |h|, where h = v (1 + slope) / 2. With that factor in the terms, one instruction.
 template <class B>
 class Epilogue {
  public:
-  __device__ Epilogue(const ThinLayer& layer, int height, int width)
-      : layer_(layer),
-        noise_(layer.noise ? layer.noise + size_t(blockIdx.y) * layer.noise_stride : nullptr),
-        y_(static_cast<half*>(layer.y) + size_t(blockIdx.y) * height * width * B::kOutputs + B::first_channel()) {
+  __device__ Epilogue(const ThinLayer& layer, int height, int width, Spot origin, float gain)
+      : layer_(layer), width_(width) {
+    const int pixel = origin.row * width + origin.column, channel = B::first_channel();
+    const float mean_slope = (1 + layer.slope) / 2;
+    noise_ = layer.noise + size_t(blockIdx.y) * layer.noise_stride + pixel;
+    y_ = static_cast<half*>(layer.y) + (int64_t(blockIdx.y) * height * width + pixel) * B::kOutputs + channel;
+    gain_ = gain * mean_slope, kink_ = (1 - layer.slope) / (1 + layer.slope);
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
-      strength_[c] = layer.noise ? __ldg(layer.strength + B::first_channel() + c) * layer.strength_gain : 0.f;
-      bias_[c] = layer.bias ? __ldg(layer.bias + B::first_channel() + c) * layer.bias_gain : 0.f;
+      strength_[c] = layer.noise ? __ldg(layer.strength + channel + c) * (layer.strength_gain * mean_slope) : 0.f;
+      bias_[c] = layer.bias ? __ldg(layer.bias + channel + c) * (layer.bias_gain * mean_slope) : 0.f;
     }
   }
 
-  __device__ float noise(int pixel, bool inside) const { return noise_ && inside ? __ldg(noise_ + pixel) : 0.f; }
+  __device__ float noise(Spot at, bool inside) const {
+    return layer_.noise && inside ? __ldg(noise_ + at.row * width_ + at.column) : 0.f;
+  }
 
   // Sums are taken about a pivot, the lane's first value, so that a large mean does not cancel the variance.
-  __device__ void store(const float (&values)[4], float noise, float bias_share, int pixel, bool inside, bool first) {
+  __device__ void store(const float (&values)[4], float noise, float bias_share, Spot at, bool first) {
     union {
       uint2 bits;
       half2 pairs[2];
@@ -127,8 +164,8 @@ class Epilogue {
     float v[4];
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
-      v[c] = fmaf(noise, strength_[c], fmaf(bias_share, bias_[c], values[c]));
-      v[c] = fmaxf(v[c], v[c] * layer_.slope);
+      const float h = fmaf(values[c], gain_, fmaf(noise, strength_[c], bias_share * bias_[c]));
+      v[c] = fmaf(fabsf(h), kink_, h);
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -136,8 +173,8 @@ class Epilogue {
       const float2 rounded = __half22float2(out.pairs[i]);
       v[2 * i] = rounded.x, v[2 * i + 1] = rounded.y;
     }
-    if (!inside) return;
-    *reinterpret_cast<uint2*>(y_ + pixel * B::kOutputs) = out.bits;
+    // An assignment would compile to two stores, each of which fills half of every sector.
+    __stwb(reinterpret_cast<uint2*>(y_ + at.row * width_ * B::kOutputs + at.column * B::kOutputs), out.bits);
     count_ += 1;
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
@@ -185,7 +222,8 @@ class Epilogue {
   }
 
   const ThinLayer& layer_;
+  const int width_;
   const float* noise_;
   half* y_;
-  float strength_[4], bias_[4], pivot_[4] = {}, sum_[4] = {}, squares_[4] = {}, count_ = 0;
+  float gain_, kink_, strength_[4], bias_[4], pivot_[4] = {}, sum_[4] = {}, squares_[4] = {}, count_ = 0;
 };

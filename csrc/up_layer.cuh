@@ -22,13 +22,11 @@ struct TransposedRow {
 // The three sums for a lane's four columns and four channels. With `blur` 0, the last two only delay.
 class Filter {
  public:
-  __device__ Filter(bool blur, int x, int width) : blur_(blur) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) column_share_[i] = x + i + 1 >= 0 && x + i + 1 < width ? (blur ? 1.f / 16 : 1.f) : 0.f;
-  }
+  __device__ explicit Filter(bool blur) : blur_(blur) {}
 
-  // `row_inside` and `column_share_` apply the blur's zero padding to the first sum.
-  __device__ void advance(const TransposedRow& t, bool row_inside, float (&out)[4][4]) {
+  // `row_inside` and `column_inside` apply the blur's zero padding to the first sum.
+  template <class Inside>
+  __device__ void advance(const TransposedRow& t, bool row_inside, Inside column_inside, float (&out)[4][4]) {
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
       float line[4], box[4], pair[4];
@@ -36,7 +34,7 @@ class Filter {
       for (int i = 0; i < 4; ++i) line[i] = t.at(i, c);
       const float line_before = from_left(line[3]);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) box[i] = ((i ? line[i - 1] : line_before) + line[i]) * column_share_[i];
+      for (int i = 0; i < 4; ++i) box[i] = column_inside(i) ? (i ? line[i - 1] : line_before) + line[i] : 0.f;
       const float box_before = from_left(box[3]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) pair[i] = fmaf(blur_, box[i], i ? box[i - 1] : box_before);
@@ -55,37 +53,34 @@ class Filter {
  private:
   __device__ static float from_left(float value) { return __shfl_up_sync(kAllLanes, value, 4); }
 
-  float blur_, column_share_[4], last_[4][4] = {}, last_box_[4][4] = {}, last_pair_[4][4] = {};
+  float blur_, last_[4][4] = {}, last_box_[4][4] = {}, last_pair_[4][4] = {};
 };
 
-template <class B>
-__global__ void __launch_bounds__(B::kThreads, 2) up_layer(const ThinLayer layer) {
-  B& block = shared_memory<B>();
+// One warp's walk down its patch. The first four lanes and the first four rows only fill the filter. A patch that is
+// clear of the image's `EDGE` is compiled without any test for it.
+template <bool EDGE, class B>
+__device__ inline void walk_patch(const B& block, const ThinLayer& layer, Spot origin, Epilogue<B>& epilogue) {
   const int height = 2 * layer.shape.height, width = 2 * layer.shape.width, lane = threadIdx.x % 32;
-  const int across = (width + B::kColumns - 1) / B::kColumns;
-  const int top = blockIdx.x / across * B::kRows, left = blockIdx.x % across * B::kColumns;
-  // Even columns, then odd ones: the order of the matrix rows.
-  stage_window(block, layer, top / 2 - 1, left / 2 - 1, [](int column) { return column % 2 * 8 + column / 2; });
-
-  // The first four lanes and the first four rows only fill the filter.
-  const int patch_top = top + B::patch() * B::kPatchRows, x = left + lane / 4 * 4 - 4;
   const int here = lane % 16, before = here < 8 ? 8 + (here + 7) % 8 : here - 8;
+  const auto within = [](int place, int size) { return !EDGE || unsigned(place) < unsigned(size); };
+  const auto column_inside = [&](int i) { return within(origin.column + i + 1, width); };
   const auto cover = [&](int place, int size) {
-    return layer.bias_before_blur && (place == 0 || place == size - 1) ? 0.75f : 1.f;
+    return EDGE && layer.bias_before_blur && (place == 0 || place == size - 1) ? 0.75f : 1.f;
   };
-  Epilogue<B> epilogue(layer, height, width);
-  Filter filter(layer.blur, x, width);
+  const int rows_to_make = EDGE ? min(B::kPatchRows, height - origin.row) : B::kPatchRows;
+  Filter filter(layer.blur);
   TransposedRow carried;
 #pragma unroll 1
-  for (int step = 0, y = patch_top - 4; y < min(patch_top + B::kPatchRows, height); ++step, y += 2) {
-    const auto inside = [&](int i) { return y >= patch_top && lane >= 4 && x + i < width; };
+  for (int row = -4; row < rows_to_make; row += 2) {
+    const bool stores = row >= 0 && lane >= 4;
     float noise[2][4];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) noise[i / 4][i % 4] = epilogue.noise((y + i / 4) * width + x + i % 4, inside(i % 4));
+    for (int i = 0; i < 8; ++i)
+      noise[i / 4][i % 4] = epilogue.noise({row + i / 4, i % 4}, stores && within(origin.column + i % 4, width));
 
     TransposedRow rows[3];  // by the weight's row: 2 ends a row of t, 1 is all of the next, 0 starts the third
     rows[2] = carried;
-    const auto& window_row = block.window[B::patch() * B::kPatchRows / 2 + step];
+    const auto& window_row = block.window[B::patch() * B::kPatchRows / 2 + 2 + (row >> 1)];
 #pragma unroll
     for (int slice = 0; slice < B::kInputs / 16; ++slice) {
       uint32_t pixels[4], pixels_before[4];
@@ -103,13 +98,32 @@ __global__ void __launch_bounds__(B::kThreads, 2) up_layer(const ThinLayer layer
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float values[4][4];
-      filter.advance(rows[2 - r], y + r + 1 >= 0 && y + r + 1 < height, values);
-      if (y < patch_top) continue;
+      const int y = origin.row + row + r;
+      filter.advance(rows[2 - r], within(y + 1, height), column_inside, values);
+      if (!stores) continue;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        epilogue.store(values[i], noise[r][i], cover(y + r, height) * cover(x + i, width), (y + r) * width + x + i,
-                       inside(i), y == patch_top && r == 0 && i == 0);
+        if (const int x = origin.column + i; within(x, width))
+          epilogue.store(values[i], noise[r][i], cover(y, height) * cover(x, width), {row + r, i}, r + i == 0 && row == 0);
     }
+  }
+}
+
+template <class B>
+__global__ void __launch_bounds__(B::kThreads, 2) up_layer(const ThinLayer layer) {  // with three, it spills
+  B& block = shared_memory<B>();
+  const int height = 2 * layer.shape.height, width = 2 * layer.shape.width, lane = threadIdx.x % 32;
+  const int across = (width + B::kColumns - 1) / B::kColumns;
+  const int top = blockIdx.x / across * B::kRows, left = blockIdx.x % across * B::kColumns;
+  // Even columns, then odd ones: the order of the matrix rows.
+  stage_window(block, layer, top / 2 - 1, left / 2 - 1, [](int column) { return column % 2 * 8 + column / 2; });
+
+  const Spot origin = {top + B::patch() * B::kPatchRows, left + lane / 4 * 4 - 4};
+  Epilogue<B> epilogue(layer, height, width, origin, layer.blur ? 1.f / 16 : 1.f);
+  if (origin.row > 0 && origin.row + B::kPatchRows < height && left > 0 && left + B::kColumns < width) {
+    walk_patch<false>(block, layer, origin, epilogue);
+  } else {
+    walk_patch<true>(block, layer, origin, epilogue);
   }
   epilogue.write_moments(block);
 }

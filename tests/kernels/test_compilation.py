@@ -62,3 +62,12 @@ def test_cuda_kernels_do_not_spill(capability, tmp_path):
     report = subprocess.run([*command, ROOT / "csrc" / "thin_layer.cu"], check=True, capture_output=True, text=True)
     assert re.findall(r"(\d+) bytes stack frame", report.stderr) == ["0"] * len(THIN_LAYERS)
     assert max(map(int, re.findall(r"(\d+) bytes smem", report.stderr))) <= 48 * 1024
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_cuda_kernels_store_whole_sectors(tmp_path):
+    """Four lanes write a pixel's 32 bytes in one instruction. Only a tile's three moments are stored singly."""
+    command = ["nvcc", "-std=c++17", "-O3", "-arch=sm_80", "-ptx", "-o", tmp_path / "ptx"]
+    subprocess.run([*command, ROOT / "csrc" / "thin_layer.cu"], check=True)
+    stores = re.findall(r"\bst\.global\S*", (tmp_path / "ptx").read_text())
+    assert sum(".v2." not in store for store in stores) == 3 * len(THIN_LAYERS) < len(stores)

@@ -134,7 +134,7 @@ def test_triton_large_tiles(upsample, inputs, outputs, monkeypatch):
 
 @pytest.mark.parametrize(("upsample", "inputs", "outputs"), THIN_LAYERS)
 @settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(OPTIONS, st.booleans(), st.booleans(), ABSENT, st.sampled_from([(5, 3), (1, 9), (16, 14), (9, 17)]))
+@given(OPTIONS, st.booleans(), st.booleans(), ABSENT, st.sampled_from([(5, 3), (1, 9), (16, 14), (9, 17), (17, 29)]))
 def test_cuda_takes_any_options(with_extension, upsample, inputs, outputs, options, norm, shared, absent, size):
     torch.manual_seed(0)
     options = options._replace(upsample=upsample)
@@ -142,8 +142,11 @@ def test_cuda_takes_any_options(with_extension, upsample, inputs, outputs, optio
 
 
 @pytest.mark.parametrize(("upsample", "inputs", "outputs"), THIN_LAYERS)
-def test_cuda_tiles_meet_without_seams(with_extension, upsample, inputs, outputs):
-    given = arguments(inputs, outputs, 35, 34, LayerOptions(upsample, bias_before_blur=True), torch.float16, batch=1)
+@pytest.mark.parametrize(("height", "width", "blur"), [(35, 34, True), (16, 28, True), (17, 29, False)])
+def test_cuda_tiles_meet_without_seams(with_extension, upsample, inputs, outputs, height, width, blur):
+    """Patches that are clear of the edges take their own code. These sizes have some, or just miss having one."""
+    options = LayerOptions(upsample, blur, bias_before_blur=True)
+    given = arguments(inputs, outputs, height, width, options, torch.float16, batch=1)
     assert (check(given, "cuda").activation() - textbook(**given)).abs().max() < 0.02
 
 
