@@ -87,14 +87,18 @@ def leaky_relu(values: tl.tensor, leak: tl.tensor) -> tl.tensor:
 def _filtered_row(
     pointers: tl.tensor, mask: tl.tensor, column: tl.tensor, width: tl.tensor, channels: tl.tensor, BLUR: tl.constexpr
 ) -> tl.tensor:
-    """One row of the transposed convolution, box-summed along itself and, with `BLUR`, blurred (times 4)."""
+    """One row of the transposed convolution, box-summed along itself and, with `BLUR`, blurred (times 4).
+
+    Together they are the filter [1, 3, 3, 1]. At the border, the blur's zero padding makes it [0, 2, 3, 1].
+    """
     here, right = tl.load(pointers, mask, 0.0).to(tl.float32), tl.load(pointers + channels, mask, 0.0).to(tl.float32)
-    row = here + right
     if BLUR:
         has_before, has_after = (column > 0)[:, None], (column < width - 1)[:, None]
-        before = tl.load(pointers - channels, mask & has_before, 0.0).to(tl.float32) + here
-        after = tl.load(pointers + 2 * channels, mask & has_after, 0.0).to(tl.float32) + right
-        row = 2 * row + tl.where(has_before, before, 0.0) + tl.where(has_after, after, 0.0)
+        before = tl.load(pointers - channels, mask & has_before, 0.0).to(tl.float32)
+        after = tl.load(pointers + 2 * channels, mask & has_after, 0.0).to(tl.float32)
+        row = before + after + here * tl.where(has_before, 3.0, 2.0) + right * tl.where(has_after, 3.0, 2.0)
+    else:
+        row = here + right
     return row
 
 
@@ -102,32 +106,6 @@ def _filtered_row(
 def blur_cover(place: tl.tensor, size: tl.tensor) -> tl.tensor:
     """The share of the blur's taps that fall inside the image."""
     return tl.where((place == 0) | (place == size - 1), 0.75, 1.0)
-
-
-@triton.jit
-def _start_filter(
-    products: tl.tensor,
-    top: tl.tensor,
-    pitch: tl.tensor,
-    mask: tl.tensor,
-    column: tl.tensor,
-    width: tl.tensor,
-    channels: tl.tensor,
-    UPSAMPLE: tl.constexpr,
-    BLUR: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The vertical filter is a cascade of two-tap sums. Its state is the last input of each."""
-    last = tl.zeros(mask.shape, tl.float32)
-    last_box, last_pair = last, last
-    if UPSAMPLE:
-        last = _filtered_row(products + top * pitch, mask, column, width, channels, BLUR)
-    if BLUR:
-        above = _filtered_row(products + (top - 1) * pitch, mask & (top > 0), column, width, channels, BLUR)
-        below = _filtered_row(products + (top + 1) * pitch, mask, column, width, channels, BLUR)
-        last_box = last + below
-        last_pair = tl.where(top > 0, above + last, 0.0) + last_box
-        last = below
-    return last, last_box, last_pair
 
 
 @triton.jit
@@ -144,21 +122,20 @@ def _next_row(
     UPSAMPLE: tl.constexpr,
     BLUR: tl.constexpr,
 ) -> tuple[tl.tensor, tuple[tl.tensor, tl.tensor, tl.tensor]]:
-    last, last_box, last_pair = state
+    """The state is what the rows read so far add to this row and the next two. A few calls before a strip fill it."""
     if BLUR:
-        more = row + 1 < height
-        line = _filtered_row(products + (row + 2) * pitch, mask & more, column, width, channels, BLUR)
-        box = tl.where(more, last + line, 0.0)
-        pair = last_box + box
-        values = (last_pair + pair) * 0.0625
-        last, last_box, last_pair = line, box, pair
+        read = row + 2
+        inside = mask & ((read >= 0) & (read <= height))
+        line = _filtered_row(products + read * pitch, inside, column, width, channels, BLUR)
+        values = state[0] + line * 0.0625
+        above, here = tl.where(read == height, 0.125, 0.1875), tl.where(read == 0, 0.125, 0.1875)
+        state = state[1] + line * above, state[2] + line * here, line * 0.0625
     elif UPSAMPLE:
         line = _filtered_row(products + (row + 1) * pitch, mask, column, width, channels, BLUR)
-        values = last + line
-        last = line
+        values, state = state[0] + line, (line, state[1], state[2])
     else:
         values = tl.load(products + row * pitch, mask, 0.0).to(tl.float32)
-    return values, (last, last_box, last_pair)
+    return values, state
 
 
 @triton.jit(do_not_specialize=["noise_stride", "height", "width", "strip_rows"])
@@ -204,21 +181,26 @@ def finish_kernel(
 
     mean = tl.zeros(mask.shape, tl.float32)
     squares, mean_slope, square_slopes = mean, mean, mean
-    state = _start_filter(products + source, top, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
+    state, slope_state = (mean, mean, mean), (mean, mean, mean)
+    products += source
     if steps is not None:
         step = tl.load(steps + sample)
-        slope_state = _start_filter(products_slope + source, top, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
+        products_slope += source
+    for early in tl.static_range(-3 if BLUR else -1 if UPSAMPLE else 0, 0):
+        _, state = _next_row(products, state, top + early, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
+        if steps is not None:
+            _, slope_state = _next_row(
+                products_slope, slope_state, top + early, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
+            )
     for row in range(top, top + rows):
         pixel = row * width + column
-        x, state = _next_row(
-            products + source, state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
-        )
+        x, state = _next_row(products, state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR)
         x += biases * blur_cover(row, height) if BIAS_BEFORE_BLUR else biases
         if noise is not None:
             x += tl.load(noise + sample * noise_stride + pixel, inside, 0.0)[:, None] * strengths
         if steps is not None:
             slope, slope_state = _next_row(
-                products_slope + source, slope_state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
+                products_slope, slope_state, row, height, pitch, mask, column, width, channels, UPSAMPLE, BLUR
             )
             slope = store_tile(
                 leaky_relu_slope(x, slope, step, leak), y_slope + start, pixel, inside, channel, channels

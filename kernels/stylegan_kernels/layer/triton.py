@@ -107,18 +107,50 @@ def convolve(
 
     fused, shape = own_tiles and not upsample, (batch, height + 2 * upsample, width + 2 * upsample, outputs)
     moments = empty_moments(call, tiles) if fused else None
+    # With channels as the product's rows, a channel's statistics stay in four lanes: on sm_90, 18 shuffles for 322.
+    # Hopper's products have 64 rows, and are bound by shared memory unless they have more columns.
+    by_channel = moments is not None and 64 <= tile.outputs <= block_positions
     products = ys if fused else [empty(y, *shape, dtype=y.dtype) for y in ys]
     launch(conv_kernel, tiles * phases * triton.cdiv(outputs, tile.outputs), groups)(
         *with_slope(xs), affine, packed_weight(call.weight, operand, split=call.split), *with_slope(products),
-        steps_of(call.x), moments, *epilogue_of(call), *xs[0].shape[1:3], group_positions, outputs, inputs,
-        fused, upsample, strided, raw, raw and call.x.pixel_norm,
+        steps_of(call.x), moments, *epilogue_of(call), *xs[0].shape[1:3], *_reciprocal(columns + upsample),
+        group_positions, outputs, inputs, fused, upsample, strided, raw, raw and call.x.pixel_norm,
+        own_tiles, own_tiles and positions % block_positions == 0, by_channel,
         block_positions, tile.outputs, tile.inputs, num_warps=tile.warps, num_stages=tile.stages,
         maxnreg=tile.registers,
     )  # fmt: skip
     return defer_adain(ys, moments if fused else finish(products, ys, call), call)
 
 
-@triton.jit(do_not_specialize=["noise_stride", "height", "width", "group_positions"])
+def _reciprocal(divisor: int) -> tuple[int, int]:
+    """The multiplier and shift with which `_divide` is exact below 2^31 (Granlund and Montgomery, 1994)."""
+    shift = (divisor - 1).bit_length()
+    return triton.cdiv(2 ** (31 + shift), divisor) - 2**32, shift  # as a negative int32
+
+
+@triton.jit
+def _divide(numbers: tl.tensor, multiplier: tl.tensor, shift: tl.tensor) -> tl.tensor:
+    product = tl.umulhi(numbers.to(tl.uint32) * 2, multiplier.to(tl.uint32))
+    return product.to(tl.int32) >> shift
+
+
+@triton.jit
+def _reach(place: tl.tensor, size: tl.tensor, FIRST: tl.constexpr, STEP: tl.constexpr) -> tl.tensor:
+    """Of nine bits for the 3x3 pixels around one, those that lie inside the map along one axis."""
+    before, here = tl.where(place > 0, FIRST, 0), tl.where(place < size, FIRST << STEP, 0)
+    return before | here | tl.where(place + 1 < size, FIRST << (2 * STEP), 0)
+
+
+@triton.jit
+def _add_product(total: tl.tensor, pixels: tl.tensor, weights: tl.tensor, BY_CHANNEL: tl.constexpr) -> tl.tensor:
+    if BY_CHANNEL:
+        total = tl.dot(tl.trans(weights), tl.trans(pixels), total, input_precision="ieee")
+    else:
+        total = tl.dot(pixels, weights, total, input_precision="ieee")
+    return total
+
+
+@triton.jit(do_not_specialize=["noise_stride", "height", "width", "multiplier", "shift", "group_positions"])
 def conv_kernel(
     x: tl.tensor,
     x_slope: tl.tensor,
@@ -137,6 +169,8 @@ def conv_kernel(
     leak: tl.tensor,
     height: tl.tensor,  # of x
     width: tl.tensor,
+    multiplier: tl.tensor,  # these two divide by the positions in a row
+    shift: tl.tensor,
     group_positions: tl.tensor,  # of one sample, or of the whole batch if tiles span samples
     outputs: tl.tensor,
     INPUTS: tl.constexpr,
@@ -145,6 +179,9 @@ def conv_kernel(
     STRIDED: tl.constexpr,
     THIN: tl.constexpr,
     PIXEL_NORM: tl.constexpr,
+    OWN_TILES: tl.constexpr,  # a group is one sample
+    WHOLE_TILES: tl.constexpr,  # none is partly empty
+    BY_CHANNEL: tl.constexpr,  # the product is made transposed
     BLOCK_POSITIONS: tl.constexpr,
     BLOCK_OUTPUTS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
@@ -155,36 +192,41 @@ def conv_kernel(
     group, tile = tl.program_id(1).to(tl.int64), tl.program_id(0) // (output_blocks * PHASES)
     output = tl.program_id(0) % output_blocks * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)
     position = tile * BLOCK_POSITIONS + tl.arange(0, BLOCK_POSITIONS)
-    live = position < group_positions
+    live = tl.full(position.shape, True, tl.int1) if WHOLE_TILES else position < group_positions
     if UPSAMPLE:
         phase = tl.program_id(0) // output_blocks % 4
         odd_row, odd_column = phase // 2, phase % 2
-        taps_across, taps, rows, columns = 2 - odd_column, (2 - odd_row) * (2 - odd_column), height + 1, width + 1
+        taps, rows, columns = (2 - odd_row) * (2 - odd_column), height + 1, width + 1
     else:
-        odd_row, odd_column, taps_across, taps = 0, 0, 3, 9
+        odd_row, odd_column, taps = 0, 0, 9
         rows, columns = (height - 1) // 2 if STRIDED else height, (width - 1) // 2 if STRIDED else width
-    sample, row, column = group + position // (rows * columns), position // columns % rows, position % columns
+    line = _divide(position, multiplier, shift)  # the row, counted from the group's start
+    row, column = line if OWN_TILES else line % rows, position - line * columns
     if STRIDED:
         row, column = 2 * row + 1, 2 * column + 1  # the middle tap
+    middle = row * width + column if UPSAMPLE or STRIDED else position
+    if not OWN_TILES:
+        middle = middle.to(tl.int64) + (line // rows * height * width if UPSAMPLE or STRIDED else 0)
+    reach = tl.where(live, _reach(row, height, 0b111, 3) & _reach(column, width, 0b1001001, 1), 0)
 
     k = tl.arange(0, BLOCK_INPUTS)
-    middle = ((sample * height + row) * width + column)[:, None] * INPUTS + k[None, :]
-    x += middle
+    sample_start, offsets = group * height * width * INPUTS, middle[:, None] * INPUTS + k[None, :]
+    x = x + sample_start + offsets
     if steps is not None:
-        x_slope += middle
+        x_slope = x_slope + sample_start + offsets
     weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
     INPUT_BLOCKS: tl.constexpr = (INPUTS + BLOCK_INPUTS - 1) // BLOCK_INPUTS
-    total = tl.zeros((BLOCK_POSITIONS, BLOCK_OUTPUTS), tl.float32)
+    total = tl.zeros((BLOCK_OUTPUTS, BLOCK_POSITIONS) if BY_CHANNEL else (BLOCK_POSITIONS, BLOCK_OUTPUTS), tl.float32)
     slope = total
     for block in range(taps * INPUT_BLOCKS):
-        first = block % INPUT_BLOCKS * BLOCK_INPUTS
-        down, across = block // INPUT_BLOCKS // taps_across, block // INPUT_BLOCKS % taps_across
-        dy, dx = down + odd_row - 1, across + odd_column - 1
-        tap = (2 * down + odd_row) * 3 + 2 * across + odd_column if UPSAMPLE else down * 3 + across
-        inside = live
-        if not STRIDED:
-            inside &= (row + dy >= 0) & (row + dy < height) & (column + dx >= 0) & (column + dx < width)
-        offset = (dy * width + dx) * INPUTS + first
+        first, turn = block % INPUT_BLOCKS * BLOCK_INPUTS, block // INPUT_BLOCKS
+        if UPSAMPLE:
+            down, across = (turn >> (1 - odd_column)) + odd_row, (turn & 1) | odd_column
+            tap = (2 * down - odd_row) * 3 + 2 * across - odd_column
+        else:
+            down, across, tap = turn // 3, turn % 3, turn
+        inside = live if STRIDED else (reach & (1 << (3 * down + across))) != 0
+        offset = ((down - 1) * width + across - 1) * INPUTS + first
         real = k < (BLOCK_INPUTS if INPUTS % BLOCK_INPUTS == 0 else INPUTS - first)
         mask = inside[:, None] & real[None, :]
         if THIN:
@@ -192,15 +234,17 @@ def conv_kernel(
         else:
             a = tl.load(x + offset, mask, 0.0)
         b = tl.load(weight + (tap * INPUTS + first), real[:, None], 0.0)
-        total = tl.dot(a, b, total, input_precision="ieee")
+        total = _add_product(total, a, b, BY_CHANNEL)
         if steps is not None:
-            slope = tl.dot(tl.load(x_slope + offset, mask, 0.0), b, slope, input_precision="ieee")
+            slope = _add_product(slope, tl.load(x_slope + offset, mask, 0.0), b, BY_CHANNEL)
+    if BY_CHANNEL:
+        total, slope = tl.trans(total), tl.trans(slope)
 
-    start, pixel = group * group_positions * outputs, position
+    start, pixel = group * group_positions * PHASES * outputs, position
     if UPSAMPLE:
-        start, pixel = 0, ((sample * rows + row) * 2 + odd_row) * (2 * columns) + 2 * column + odd_column
-    elif not FUSED:
-        pixel = position.to(tl.int64)
+        pixel = 2 * (position + (line + odd_row) * columns) + odd_column
+    if not OWN_TILES:
+        pixel = pixel.to(tl.int64)
     if FUSED:
         total += load_vector(bias, bias_gain, output, outputs)
         if noise is not None:
