@@ -10,6 +10,9 @@ from torch import Tensor
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# In the header of each figure that we save, so that an image set knows it under any name. Stored files rely on it.
+FIGURE_MARK = "stylegan-fast figure"
+
 
 def to_floats(pixels: Tensor) -> Tensor:
     """uint8 [N, H, W, C] as [N, C, H, W] in [-1, 1]. `stylegan_kernels.to_uint8` goes back."""

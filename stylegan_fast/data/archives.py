@@ -11,8 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from stylegan_fast.data.decoding import check_file_size
+from stylegan_fast.data.decoding import MAX_FILE_BYTES, check_file_size
 from stylegan_fast.data.labels import LABEL_FILE, find_labels
+from stylegan_fast.data.outputs import Kind, classify, without_outputs
 from stylegan_fast.data.store import OpenedFile, Store, is_image_name, natural_order
 from stylegan_fast.errors import InputError
 
@@ -20,7 +21,9 @@ from stylegan_fast.errors import InputError
 class _Archive(Store):
     def __init__(self, path: Path, members: dict[str, Any]) -> None:
         self.path = path
-        self._names = sorted(filter(is_image_name, members), key=natural_order)
+        names = sorted(filter(is_image_name, members), key=natural_order)
+        kinds = classify(names, members.__contains__, lambda name, count: self._read(members[name], count))
+        self._names = without_outputs(str(path), kinds, Kind.INVERSION)
         if not self._names:
             raise InputError("it holds no images")
         self._members = [members[name] for name in self._names]
@@ -40,7 +43,7 @@ class _Archive(Store):
     def open(self, index: int) -> IO[bytes]:
         return io.BytesIO(self._read(self._members[index]))
 
-    def _read(self, member: Any) -> bytes:
+    def _read(self, member: Any, most: int = MAX_FILE_BYTES) -> bytes:
         raise NotImplementedError
 
 
@@ -53,13 +56,13 @@ class Zip(_Archive):
         """From the members' checksums, which every read verifies, so nothing more is read."""
         return hashlib.sha256(np.array([(m.CRC, m.file_size) for m in self._members], "<u8").data).digest()
 
-    def _read(self, member: zipfile.ZipInfo) -> bytes:
+    def _read(self, member: zipfile.ZipInfo, most: int = MAX_FILE_BYTES) -> bytes:
         check_file_size(member.file_size)
         check_zip_member(member)
         with self._lock:  # ZipFile locks its reads, but not its count of open members
             file = self._archive.open(member)
         try:
-            return file.read(member.file_size + 1)  # with no size, a member may inflate far past what it declares
+            return file.read(min(most, member.file_size) + 1)  # with no size, it may inflate past what it declares
         finally:
             with self._lock:
                 file.close()
@@ -90,9 +93,9 @@ class Tar(_Archive):
     def digest(self) -> bytes:
         return self._file.digest()
 
-    def _read(self, member: tuple[int, int]) -> bytes:
+    def _read(self, member: tuple[int, int], most: int = MAX_FILE_BYTES) -> bytes:
         offset, size = member
         check_file_size(size)
         with self.path.open("rb") as file:  # a set may have more shards than a process may hold open
             file.seek(offset)
-            return file.read(size)
+            return file.read(min(most, size))

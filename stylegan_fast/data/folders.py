@@ -8,6 +8,7 @@ from typing import IO
 from stylegan_fast.data.decoding import check_file_size
 from stylegan_fast.data.digests import digest_files
 from stylegan_fast.data.labels import LABEL_FILE, find_labels
+from stylegan_fast.data.outputs import Kind, classify
 from stylegan_fast.data.store import Store, is_hidden
 from stylegan_fast.errors import InputError
 
@@ -38,6 +39,16 @@ class Folder(Files):
         super().__init__([os.path.join(root, name) for name in names])  # noqa: PTH118
         self.folder, label_file = root, root / LABEL_FILE
         self.labels, self.label_names = find_labels(names, label_file.read_bytes() if label_file.is_file() else None)
+
+
+def classify_files(root: str, names: list[str]) -> dict[str, Kind]:
+    """Whose each picture is, for names that start from `root`."""
+
+    def head(name: str, count: int) -> bytes:
+        with Files([os.path.join(root, name)]).open(0) as file:  # noqa: PTH118
+            return file.read(count)
+
+    return classify(names, lambda name: Path(root, name).exists(), head)
 
 
 def files_under(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:

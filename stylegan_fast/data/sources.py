@@ -16,11 +16,11 @@ from PIL import Image
 from stylegan_fast.data.archives import Tar, Zip
 from stylegan_fast.data.arrays import Array, Picture, open_npy, open_npz
 from stylegan_fast.data.decoding import SUFFIXES
-from stylegan_fast.data.folders import Files, Folder, files_under
+from stylegan_fast.data.folders import Files, Folder, classify_files, files_under
 from stylegan_fast.data.image_set import ImageSet
 from stylegan_fast.data.lmdb import LMDB_FILE, MAGIC, Lmdb
 from stylegan_fast.data.manifest import read_settings
-from stylegan_fast.data.outputs import SAMPLE, without_outputs
+from stylegan_fast.data.outputs import Kind, without_outputs
 from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
 from stylegan_fast.errors import InputError, printable
 from stylegan_fast.files import user_path
@@ -30,7 +30,6 @@ ImageSource: TypeAlias = _One | Iterable[_One] | ImageSet
 
 _CONTAINER_SUFFIXES = (".zip", ".tar", ".npy", ".npz", ".mdb")
 _GRID = "grid.png"
-_SAMPLES = r"(seed|proj)\.(png|jpg)\.json"  # the manifests of loose images
 
 
 def open_images(source: ImageSource, *, skip_unreadable: bool = False, as_masks: bool = False) -> ImageSet:
@@ -89,12 +88,10 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
     # A pattern that finds images also finds the stray files beside them, and with ** the folders that hold them.
     fixed = len(re.split(r"[^/]*[*?[]", str(path))[0])
     names = {match[fixed:].replace(os.sep, "/"): match for match in found}
-    pictures = [names[name] for name in without_outputs(str(path)[:fixed], list(filter(is_image_name, names)))]
-    found = (
-        pictures
-        or [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
-        or [match for match in found if Path(match).is_dir()]
-    )
+    containers = [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
+    kinds = classify_files(root := str(path)[:fixed], list(filter(is_image_name, names)))
+    pictures = without_outputs(root, kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not containers))
+    found = [names[name] for name in pictures] or containers or [match for match in found if Path(match).is_dir()]
     if not found:
         raise InputError(f"{path} " + ("matches no images" if re.search(r"[*?]", str(path)) else "does not exist"))
     return [Path(match) for match in found]
@@ -132,18 +129,18 @@ def _open_folder(folder: Path) -> list[Store]:
     if (folder / LMDB_FILE).is_file():
         return [Lmdb(folder / LMDB_FILE)]
     names = sorted(files_under(folder), key=natural_order)
-    grids = {name.removesuffix(".json") for name in names if name.rpartition("/")[2] == f"{_GRID}.json"} & set(names)
-    pictures = without_outputs(str(folder), [name for name in names if is_image_name(name) and name not in grids])
+    kinds = classify_files(str(folder), list(filter(is_image_name, names)))
     shards = [name for name in names if re.fullmatch(r"shard-\d+\.tar", name)]
-    loose = [f"{match[1]}*.{match[2]}" for name in names if (match := re.fullmatch(_SAMPLES, name))]
-    loose = [pattern for pattern in loose if any(folder.glob(pattern))]
-    others = [name for name in pictures if not (loose and SAMPLE.fullmatch(name.rpartition("/")[2]))]
-    kinds = others[:1] + loose + ["shard-*.tar"] * bool(shards) + ["images.npy"] * ("images.npy" in names)
-    if len(kinds) > 1:
-        raise InputError(f"it holds several sets ({', '.join(kinds)}); name one, such as '{folder / kinds[-1]}'")
-    if pictures:
+    arrays = ["images.npy"] * ("images.npy" in names)
+    samples = [name for name, kind in kinds.items() if kind is Kind.SAMPLE]
+    loose = sorted({re.sub(r"\d+", "*", name) for name in samples if "/" not in name})
+    others = [name for name, kind in kinds.items() if kind is Kind.IMAGE] or ([] if loose else samples)
+    if len(sets := others[:1] + loose + ["shard-*.tar"] * bool(shards) + arrays) > 1:
+        raise InputError(f"it holds several sets ({', '.join(sets)}); name one, such as '{folder / sets[-1]}'")
+    pictures = without_outputs(str(folder), kinds, *() if shards or arrays else (Kind.GRID, Kind.INVERSION))
+    if pictures and kinds[pictures[0]] is not Kind.GRID:
         return [Folder(folder, pictures)]
-    if containers := shards or kinds or sorted(grids & {_GRID}):
+    if containers := shards or arrays or pictures:
         stores = []
         for name in containers:
             with blaming(name):

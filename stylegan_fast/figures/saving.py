@@ -8,19 +8,22 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from PIL import GifImagePlugin, Image
+from PIL import GifImagePlugin, Image, PngImagePlugin
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.extras import import_extra
 from stylegan_fast.files import atomic_path, user_path
+from stylegan_fast.pictures import FIGURE_MARK
 
 _MAX_FPS = {".gif": 50, ".mp4": 240}  # browsers slow a GIF down if its frames are shorter than 20 ms
 
 
 def save_figure(figure: Image.Image, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Writes a .png file, whole or not at all."""
+    """Writes a .png file, whole or not at all, marked so that no image set takes it for one of its images."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", FIGURE_MARK)
     with _writing(path, [".png"], overwrite) as partial:
-        figure.save(partial, "PNG")
+        figure.save(partial, "PNG", pnginfo=text)
 
 
 def save_video(
@@ -60,7 +63,7 @@ def _write_gif(frames: Iterator[Image.Image], path: Path, fps: float) -> None:
         for index, frame in enumerate(frames):
             indexed = frame.quantize(256)
             if index == 0:
-                file.writelines(GifImagePlugin.getheader(indexed, info={"loop": 0})[0])
+                file.writelines(GifImagePlugin.getheader(indexed, info={"loop": 0, "comment": FIGURE_MARK})[0])
             ticks = round(100 * (index + 1) / fps) - round(100 * index / fps)  # hundredths of a second, without drift
             file.writelines(GifImagePlugin.getdata(indexed, duration=10 * ticks, include_color_table=True))
         file.write(b";")

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.pictures import to_pillow
+from stylegan_fast.pictures import FIGURE_MARK, to_pillow
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels: grey, grey and alpha, RGB, RGBA
@@ -22,8 +22,8 @@ def check_channels(channels: int, extension: str) -> None:
         raise InputError(f"this network's images have {channels} channels, which .{extension} cannot hold; use npy")
 
 
-def write_png(image: np.ndarray, file: IO[bytes]) -> None:
-    """A PNG with one fixed filter and Huffman coding alone.
+def write_png(image: np.ndarray, file: IO[bytes], is_figure: bool = False) -> None:
+    """A PNG with one fixed filter and Huffman coding alone, and if it `is_figure` with `save_figure`'s mark.
 
     Generated images hold no repeats for deflate to find, and Pillow spends its time on that search and on trying
     every filter on every row, which it has no option to skip.
@@ -39,7 +39,9 @@ def write_png(image: np.ndarray, file: IO[bytes]) -> None:
     deflate = zlib.compressobj(1, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
     header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOR_TYPES[channels], 0, 0, 0)
     file.write(_PNG_SIGNATURE)
-    for kind, body in ((b"IHDR", header), (b"IDAT", deflate.compress(rows.data) + deflate.flush()), (b"IEND", b"")):
+    mark = [(b"tEXt", f"Software\0{FIGURE_MARK}".encode())] if is_figure else []
+    pixels = deflate.compress(rows.data) + deflate.flush()
+    for kind, body in ((b"IHDR", header), *mark, (b"IDAT", pixels), (b"IEND", b"")):
         file.writelines(
             [struct.pack(">I", len(body)), kind, body, struct.pack(">I", zlib.crc32(body, zlib.crc32(kind)))]
         )

@@ -183,7 +183,7 @@ class Grid(Output):
         if positions[-1] + 1 == len(self.source):
             rows, height, *_, channels = self._canvas.shape
             with atomic_path(self.folder / self.name, overwrite=True) as partial, partial.open("wb") as file:
-                write_png(self._canvas.reshape(rows * height, -1, channels), file)
+                write_png(self._canvas.reshape(rows * height, -1, channels), file, is_figure=True)
 
 
 class Array(Output):
