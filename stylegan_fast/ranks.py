@@ -45,6 +45,10 @@ class Ranks(NamedTuple):
         self.add_up(everyone)
         return [json.loads(part.numpy().tobytes()) for part in parts]
 
+    def from_first(self, value: Any) -> Any:
+        """Waits for every rank, and returns the first one's value as JSON's types."""
+        return self.exchange(None if self.rank else value)[0]
+
     @contextlib.contextmanager
     def talking(self) -> Iterator[None]:
         """Around a collective call, whose failure is the loss of a rank."""

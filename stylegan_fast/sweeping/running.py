@@ -78,7 +78,7 @@ def sweep(
     evaluator = Evaluator(metrics, device=device, precision=precision, progress=bars, **options)
     # Only the first rank looks: a run that is still training may show each another set of files.
     entries = [Entry(*entry) for entry in _from_first(ranks, lambda: find_checkpoints(checkpoints))]
-    this_call = ranks.exchange(secrets.token_hex(8))[0]
+    this_call = ranks.from_first(secrets.token_hex(8))
     hashes = _on_all(ranks, lambda: _hash_settings(evaluator, this_call))
     if any(theirs != hashes for theirs in ranks.exchange(hashes)):
         raise InputError("the ranks differ in their metrics, networks, real images or kinds of device")
@@ -153,4 +153,4 @@ def _on_all(ranks: Ranks, work: Callable[[], T]) -> T:
 
 def _from_first(ranks: Ranks, work: Callable[[], Any]) -> Any:
     """What `work()` gives on the first rank, as JSON's types."""
-    return ranks.exchange(_on_all(ranks, lambda: None if ranks.rank else work()))[0]
+    return ranks.from_first(_on_all(ranks, lambda: None if ranks.rank else work()))

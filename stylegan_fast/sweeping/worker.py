@@ -78,7 +78,7 @@ class Worker:
         else:
             with contextlib.ExitStack() as claim:
                 missing = self._claim(loaded.weights, claim, patient) if writes else None
-                if (missing := ranks.exchange(missing)[0]) is None:
+                if (missing := ranks.from_first(missing)) is None:
                     return False
                 visit = self._measure(entry, loaded, missing, ranks)
         if writes:

@@ -165,7 +165,8 @@ class _Run:
         if team.ranks.rank == 0 and not path.exists():
             require_readable(self.reals.images)
             write_state(path, self._state())
-        state = team.from_first(None if team.ranks.rank else read_state(path))
+        own = State({}, {}, [], {}, {}) if team.ranks.rank else read_state(path)
+        state = State._make([*team.ranks.from_first(own[:-1]), team.from_first(own.tensors)])
         require_same(state.settings, self.settings, self.folder)
         with blaming(path):
             restore(self.trainer, state)

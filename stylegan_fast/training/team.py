@@ -29,13 +29,19 @@ class Team(NamedTuple):
             parts = joined.split([tensor.numel() for tensor in tensors])
             torch._foreach_copy_(list(tensors), [part.view(t.shape) for part, t in zip(parts, tensors, strict=True)])
 
-    def from_first(self, value: Any) -> Any:
-        """The first rank's `value`."""
-        held = [value]
-        if self.ranks.size > 1:
-            with self.ranks.talking():
-                dist.broadcast_object_list(held, group=self.ranks.group, group_src=0)
-        return held[0]
+    def from_first(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The first rank's tensors, which are on the CPU. Only JSON and their values travel, so none can run code."""
+        if self.ranks.size == 1:
+            return tensors
+        forms = {name: (t.shape, str(t.dtype).removeprefix("torch.")) for name, t in tensors.items()}
+        shared = {
+            name: torch.empty(shape, dtype=getattr(torch, dtype), device="cpu") if self.ranks.rank else tensors[name]
+            for name, (shape, dtype) in self.ranks.from_first(forms).items()
+        }
+        with self.ranks.talking():
+            for tensor in shared.values():
+                dist.broadcast(tensor, group=self.ranks.group, group_src=0)
+        return shared
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from stylegan_fast.devices import resolve_device
 from tests.training.support import EVERYTHING, SMALL, pictures
 
 os.environ["LOCAL_RANK"] = os.environ["RANK"]
+torch.distributed.distributed_c10d._unpickler = None  # what would load another rank's pickle
 reports.save_losses, step, device = lambda *_: None, Trainer.step, resolve_device(sys.argv[2])
 
 def watched(self, batch, moment):
