@@ -4,6 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.generator import Generator
 
@@ -26,6 +30,12 @@ def require_positive(name: str, value: int) -> int:
     if value < 1:
         raise InputError(f"{name} is {value}; expected a whole number from 1 up")
     return value
+
+
+def to_device(batch: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not make the host wait for the work that is queued there."""
+    values = torch.from_numpy(batch if batch.flags.writeable else batch.copy())
+    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values.to(device)
 
 
 def one_or_several(given: Any) -> list[Any]:

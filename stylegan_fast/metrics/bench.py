@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.batching import one_or_several
+from stylegan_fast.batching import one_or_several, to_device
 from stylegan_fast.data import ImageSet, open_images, refuse_overlap, skipped_counts
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
@@ -157,8 +157,7 @@ class Bench:
         if height != width or channels not in (1, 3):
             raise InputError(f"the generator's images are {list(shape)}; real ones can only match [1 or 3, size, size]")
         for batch in images.batches(batch_size, size=height, indices=indices, channels=channels):
-            pixels = torch.from_numpy(batch if batch.flags.writeable else batch.copy())
-            yield (pixels.pin_memory() if self.device.type == "cuda" else pixels).to(self.device, non_blocking=True)
+            yield to_device(batch, self.device)
 
     def _real_batches(
         self, kind: str, shape: tuple[int, int, int], indices: list[int], activation: int

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stylegan_fast.batching import to_device
 from stylegan_fast.data import ImageSet
 from stylegan_fast.errors import InputError
 from stylegan_fast.ranks import Ranks
@@ -79,8 +80,8 @@ class Reals:
     def labels(self, indices: np.ndarray) -> Tensor | None:
         if not self.c_dim:
             return None
-        labels = torch.from_numpy(require_labels(self.images)[indices])
-        return (labels if labels.ndim == 2 else F.one_hot(labels, self.c_dim)).to(self.device, torch.float32)
+        labels = to_device(require_labels(self.images)[indices], self.device)
+        return (labels if labels.ndim == 2 else F.one_hot(labels, self.c_dim)).float()
 
     def pixels(self, groups: Iterable[np.ndarray], size: int) -> Generator[Tensor, None, None]:
         """uint8 [n, size, size, C] on the device, for each group of indices."""
@@ -94,7 +95,7 @@ class Reals:
         for indices in groups:
             if len(missing := np.unique(indices[~self._cached[indices]])):
                 self._cache[missing], self._cached[missing] = next(self._streamed([missing], size)).cpu().numpy(), True
-            yield torch.from_numpy(self._cache[indices]).to(self.device)
+            yield to_device(self._cache[indices], self.device)
 
     def _streamed(self, groups: Iterable[np.ndarray], size: int) -> Iterator[Tensor]:
         """The reader decodes later images while the caller trains on these."""
@@ -106,7 +107,7 @@ class Reals:
             yield torch.stack(list(itertools.islice(pictures, len(indices))))
 
     def _shrunk(self, read: np.ndarray, size: int) -> Tensor:
-        pixels = torch.from_numpy(read).to(self.device)
+        pixels = to_device(read, self.device)
         if size == self.resolution:
             return pixels
         averaged = F.avg_pool2d(pixels.permute(0, 3, 1, 2).float(), self.resolution // size)

@@ -16,9 +16,9 @@ class Team(NamedTuple):
     ranks: Ranks = Ranks()
     group: Any = None  # for tensors on the training device
 
-    def mean(self, numbers: Tensor) -> list[float]:
+    def mean(self, numbers: Sequence[float]) -> list[float]:
         """Goes before each `average`: gloo notices a dead rank at once and waits for a slow one. NCCL does neither."""
-        return (self.ranks.add_up(numbers.to("cpu", torch.float64)) / self.ranks.size).tolist()
+        return (self.ranks.add_up(torch.tensor(numbers, dtype=torch.float64, device="cpu")) / self.ranks.size).tolist()
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         """In place, and to the same bits on every rank."""

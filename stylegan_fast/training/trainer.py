@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,20 @@ from torch import Tensor, nn
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.guard import collecting_risks
 from stylegan_fast.pictures import to_floats
 from stylegan_fast.training.augment import augmented
 from stylegan_fast.training.networks import view
 from stylegan_fast.training.schedule import Moment
 from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.team import Team
+from stylegan_kernels import RISK_LIMIT
 
 BETAS = (0.0, 0.99)
 MAX_SKIPS_IN_A_ROW = 100
+WARY_STEPS = 16  # after float16 fails in an update, so many more expect it to. This decides speed, and no result.
+
+Backward = Callable[[], dict[str, Tensor]]  # leaves an update's gradients in the weights, and gives its losses
 
 
 class Batch(NamedTuple):
@@ -60,7 +66,9 @@ class Trainer:
         self.Gs = copy.deepcopy(G).eval().requires_grad_(False)
         self.optimizers = {name: torch.optim.Adam(net.parameters(), betas=BETAS) for name, net in (("G", G), ("D", D))}
         self.counters, self._random = Counters(), torch.Generator(G.device)
+        self._choices = np.random.default_rng(0)  # the host's draws; each step seeds both afresh
         self._skips_in_a_row = dict.fromkeys(self.optimizers, 0)
+        self._wary_until = dict.fromkeys(self.optimizers, -1)
         self._views: tuple[Generator, Discriminator] | None = None
 
     @torch.enable_grad()
@@ -68,21 +76,20 @@ class Trainer:
         """Returns the losses and scores of the updates that were made, as means over all ranks."""
         counters, settings = self.counters, self.settings
         G, D = self._enter(moment)
-        choices = np.random.default_rng([settings.seed, counters.steps, self.team.ranks.rank])
-        self._random.manual_seed(int(choices.integers(2**62)))
+        self._choices = np.random.default_rng([settings.seed, counters.steps, self.team.ranks.rank])
+        self._random.manual_seed(int(self._choices.integers(2**62)))
         reals, count = self._reals(batch.images, moment), len(batch.images)
 
         D.requires_grad_(True)
-        with torch.no_grad():
-            fakes = self._fakes(G, count, batch.labels, moment, choices)
-        found = self._update("D", self._discriminator_gradients(D, reals, fakes, batch.labels, moment), moment)
+        with torch.no_grad():  # under the generator's own guard: with risks collected, it would replay no graph
+            fakes = self._fakes(G, count, batch.labels, moment)
+        found = self._update("D", lambda: self._discriminator_gradients(D, reals, fakes, batch.labels, moment), moment)
 
         if counters.images >= 1000 * (settings.warmup_kimg or 0):
             D.requires_grad_(False)
-            fakes = self._fakes(G, count, batch.other_labels, moment, choices)
-            loss = F.softplus(-D(fakes, batch.other_labels, lod=moment.fade)).mean()
-            loss.backward()
-            found |= self._update("G", {"g_loss": loss}, moment)
+            found |= self._update(
+                "G", lambda: self._generator_gradients(G, D, count, batch.other_labels, moment), moment
+            )
         self._follow(moment.batch_size)
         counters.steps, counters.images = counters.steps + 1, counters.images + moment.batch_size
         return found
@@ -104,14 +111,12 @@ class Trainer:
             reals = torch.where(flipped, reals.flip(3), reals)
         return augmented(reals, self.settings.augment, self._random)
 
-    def _fakes(
-        self, G: Generator, count: int, c: Tensor | None, moment: Moment, choices: np.random.Generator
-    ) -> Tensor:
-        mixed = G.num_ws > 1 and choices.random() < (self.settings.mixing or 0)
+    def _fakes(self, G: Generator, count: int, c: Tensor | None, moment: Moment) -> Tensor:
+        mixed = G.num_ws > 1 and self._choices.random() < (self.settings.mixing or 0)
         z = torch.randn(count * (1 + mixed), G.z_dim, generator=self._random, device=G.device)
         ws = G.mapping(z, None if c is None else c.repeat(1 + mixed, 1))
         if mixed:
-            cut = int(choices.integers(1, G.num_ws))
+            cut = int(self._choices.integers(1, G.num_ws))
             ws = torch.cat([ws[:count, :cut], ws[count:, cut:]], 1)
         seeds = torch.randint(2**62, (count,), generator=self._random, device=G.device)
         return augmented(G.synthesis(ws, noise_seeds=seeds, lod=moment.fade), self.settings.augment, self._random)
@@ -134,17 +139,21 @@ class Trainer:
         scores = {"real_score": real_scores.mean(), "fake_score": fake_scores.mean()}
         return found | scores | {"d_loss": fake_loss + real_loss}
 
-    @torch.no_grad()
-    def _update(self, name: str, found: dict[str, Tensor], moment: Moment) -> dict[str, float]:
-        """Applies the gradients unless some rank's are not finite, and clears them."""
+    def _generator_gradients(
+        self, G: Generator, D: Discriminator, count: int, c: Tensor | None, moment: Moment
+    ) -> dict[str, Tensor]:
+        loss = F.softplus(-D(self._fakes(G, count, c, moment), c, lod=moment.fade)).mean()
+        loss.backward()
+        return {"g_loss": loss}
+
+    def _update(self, name: str, backward: Backward, moment: Moment) -> dict[str, float]:
+        """Makes the gradients, applies them unless some rank's are not finite, and clears them."""
         optimizer = self.optimizers[name]
-        (group,) = optimizer.param_groups
-        gradients = [weight.grad for weight in group["params"] if weight.grad is not None]
-        # A norm that overflows would ruin Adam's squares too.
-        means = self.team.mean(torch.stack([*found.values(), nn.utils.get_total_norm(gradients)]))
-        if finite := all(map(math.isfinite, means)):
-            self.team.average(gradients)
-            group["lr"] = moment.learning_rate
+        found = self._guarded(name, backward)
+        means = dict(zip(found, self.team.mean(list(found.values())), strict=True))
+        if finite := all(map(math.isfinite, means.values())):
+            self.team.average(self._gradients(name))
+            optimizer.param_groups[0]["lr"] = moment.learning_rate
             optimizer.step()
         optimizer.zero_grad()
         self.counters.skipped += not finite
@@ -154,7 +163,36 @@ class Trainer:
                 f"training has diverged: {MAX_SKIPS_IN_A_ROW} updates of {name} in a row were not finite; "
                 "fine-tune an earlier snapshot with a lower learning rate"
             )
-        return dict(zip(found, means, strict=False)) if finite else {}
+        del means["norm"]
+        return means if finite else {}
+
+    def _guarded(self, name: str, backward: Backward) -> dict[str, float]:
+        """What `backward` gives under the networks' own guards, with one wait for the device if float16 holds.
+
+        A rank redoes its share before it talks to the others, so they need not know.
+        """
+        if self.counters.steps > self._wary_until[name]:
+            w_avg, risks = self.G.mapping.w_avg, list[Tensor]()
+            before = w_avg.clone(), self._random.get_state(), self._choices.bit_generator.state
+            with collecting_risks(risks):
+                losses = backward()
+            found = self._read(name, losses | ({"risk": torch.cat(risks).amax()} if risks else {}))
+            if found.pop("risk", 0) <= RISK_LIMIT:  # NaN is not
+                return found
+            self._wary_until[name] = self.counters.steps + WARY_STEPS
+            self.optimizers[name].zero_grad()
+            w_avg.copy_(before[0])
+            self._random.set_state(before[1])
+            self._choices.bit_generator.state = before[2]
+        return self._read(name, backward())
+
+    def _read(self, name: str, numbers: dict[str, Tensor]) -> dict[str, float]:
+        """With the gradients' "norm": one that overflows would ruin Adam's squares too."""
+        numbers = numbers | {"norm": nn.utils.get_total_norm(self._gradients(name))}
+        return dict(zip(numbers, torch.stack(list(numbers.values())).tolist(), strict=True))
+
+    def _gradients(self, name: str) -> list[Tensor]:
+        return [weight.grad for weight in self.optimizers[name].param_groups[0]["params"] if weight.grad is not None]
 
     @torch.no_grad()
     def _follow(self, batch_size: int) -> None:

@@ -11,6 +11,7 @@ from tests.sampling.test_ranks import run_two_ranks
 RANK = """
 import contextlib, hashlib, json, os, signal, sys, torch
 import stylegan_fast as sf
+from stylegan_fast.models.guard import left_to_caller
 from stylegan_fast.ranks import torchrun_ranks
 from stylegan_fast.training import reports
 from stylegan_fast.training.state import tensors_of
@@ -35,7 +36,13 @@ def watched(self, batch, moment):
     print(json.dumps([digest, self.counters.skipped, found, int(batch.images.sum())]), flush=True)
     return found
 
-Trainer.step = watched
+def flagged(self, *arguments, gradients=Trainer._generator_gradients):
+    found, nan = gradients(self, *arguments), torch.full((1,), torch.nan, device=device)
+    if self.counters.steps == 4 and ranks.rank == 1 and left_to_caller(nan):  # it alone redoes this, and none skips
+        self.G.mapping.fc0.bias.grad += nan
+    return found
+
+Trainer.step, Trainer._generator_gradients = watched, flagged
 with torchrun_ranks() as ranks:
     with team_of(ranks, device) as team:
         values = torch.arange(6.0, device=device).reshape(2, 3).T * (1 + 2 * ranks.rank)

@@ -16,30 +16,13 @@ import stylegan_fast as sf
 from stylegan_fast.training import trainer as trainer_module
 from stylegan_fast.training.augment import AUGMENTATIONS, augmented
 from stylegan_fast.training.networks import new_generator, pretrained, view
-from stylegan_fast.training.schedule import Moment, Schedule, first_lod
+from stylegan_fast.training.schedule import Schedule, first_lod
 from stylegan_fast.training.settings import Settings
-from stylegan_fast.training.trainer import Batch, Trainer, as_floats, scores_and_r1
-from tests.support import GOLDEN, TINY, random_discriminator, relative_error, tiny_generator
+from stylegan_fast.training.trainer import as_floats, scores_and_r1
+from tests.support import GOLDEN, relative_error
+from tests.training.support import last_gradient, step, tiny_trainer
 
 FORMULAS = json.loads((GOLDEN / "formulas.json").read_text())
-
-
-def tiny_trainer(device="cpu", **settings):
-    D = random_discriminator(widths=TINY["widths"], dense_width=8)
-    return Trainer(tiny_generator().to(device), D.to(device), Settings(**settings))
-
-
-def step(trainer, lod=0.0, batch=4):
-    size = 16 >> math.floor(lod)
-    images = torch.randint(256, (batch, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
-    found = trainer.step(Batch(images.to(trainer.G.device)), Moment(lod, size, batch, 1e-9))
-    return found, images
-
-
-def last_gradient(trainer, name):
-    """With a beta of 0, Adam's first moment is the gradient."""
-    state = trainer.optimizers[name].state
-    return torch.cat([state[p]["exp_avg"].flatten() for p in getattr(trainer, name).parameters() if p in state])[None]
 
 
 def watch(monkeypatch, module_type):
