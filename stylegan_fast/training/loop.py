@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from stylegan_fast.checkpoints import save_generator
-from stylegan_fast.checkpoints.sources import Source, blaming, locate
+from stylegan_fast.checkpoints.sources import Source, blaming
 from stylegan_fast.data import ImageSet, ImageSource, open_images
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
@@ -74,13 +74,12 @@ def train(
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         with seeded(chosen.seed):
-            G, D, chosen = _new(images, chosen) if network is None else _tuned(network, images, chosen)
+            G, D, chosen, start = _new(images, chosen) if network is None else _tuned(network, images, chosen)
         G.precision = D.precision = precision
         start_lod = first_lod(G.img_resolution) if network is None and chosen.grow else G.config.lod
         pace = chosen.grow, chosen.phase_kimg, chosen.batch_size, chosen.learning_rate
         schedule = Schedule(G.img_resolution, start_lod, *pace, ranks.size)
         _check_schedule(schedule, D, kimg, chosen.warmup_kimg or 0)
-        start = None if network is None else file_fingerprint(locate(network)[0])
         origin = {"data": images.fingerprint(), "network": start}
 
         if ranks.rank == 0:
@@ -94,16 +93,23 @@ def train(
     return Report(snapshot_path(folder, done.images), done.images / 1000, done.lod, done.skipped)
 
 
-def _new(images: ImageSet, settings: Settings) -> tuple[Generator, Discriminator, Settings]:
+class _Start(NamedTuple):
+    G: Generator
+    D: Discriminator
+    settings: Settings  # with the defaults filled in
+    fingerprint: str | None = None  # of the checkpoint
+
+
+def _new(images: ImageSet, settings: Settings) -> _Start:
     resolution = default_resolution(images, 1024) if settings.resolution is None else settings.resolution
     G = networks.new_generator(settings, resolution, label_width(images) if settings.labels else 0)
     defaults = {"config": "f", "latent_dim": G.z_dim, "fmap_base": 8192, "fmap_max": 512, "channels": G.img_channels}
     settings = _filled(settings, mapping_layers=G.mapping.num_layers, warmup_kimg=0, **defaults)
-    return G, networks.new_discriminator(G), _completed(settings, G, mixes=settings.config == "f")
+    return _Start(G, networks.new_discriminator(G), _completed(settings, G, mixes=settings.config == "f"))
 
 
-def _tuned(source: Source, images: ImageSet, settings: Settings) -> tuple[Generator, Discriminator, Settings]:
-    G, D = networks.pretrained(source, settings)
+def _tuned(source: Source, images: ImageSet, settings: Settings) -> _Start:
+    G, D, path = networks.pretrained(source, settings)
     if settings.labels and not G.c_dim:
         raise InputError(f"{source} takes no labels, and fine-tuning cannot add them; leave out --labels (labels=)")
     if G.c_dim:
@@ -111,7 +117,8 @@ def _tuned(source: Source, images: ImageSet, settings: Settings) -> tuple[Genera
         if width > G.c_dim or (width < G.c_dim and not are_classes):
             raise InputError(f"{source} takes {G.c_dim} labels, but {images.description} has {width}")
     settings = _filled(settings, warmup_kimg=WARMUP_KIMG if D is None else 0)
-    return G, D or networks.new_discriminator(G), _completed(settings, G, mixes=G.config.styles)
+    settings = _completed(settings, G, mixes=G.config.styles)
+    return _Start(G, D or networks.new_discriminator(G), settings, file_fingerprint(path))
 
 
 def _completed(settings: Settings, G: Generator, mixes: bool) -> Settings:

@@ -1,15 +1,18 @@
 """The networks that a run starts from, and views of them at the resolution that it has reached."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from stylegan_fast.checkpoints import load_discriminator, load_generator
+from stylegan_fast.checkpoints.containers import open_checkpoint
+from stylegan_fast.checkpoints.discriminators import read_discriminator
+from stylegan_fast.checkpoints.generators import read_generator
 from stylegan_fast.checkpoints.reading import AbsentError
-from stylegan_fast.checkpoints.sources import Source
-from stylegan_fast.errors import CheckpointError, InputError
-from stylegan_fast.models.blueprint import share_weights
+from stylegan_fast.checkpoints.sources import Source, blaming, locate
+from stylegan_fast.errors import InputError
+from stylegan_fast.models.blueprint import build_generator, share_weights
 from stylegan_fast.models.config import MAX_RESOLUTION, DiscriminatorConfig, GeneratorConfig, paper_widths
 from stylegan_fast.models.declared import declared_weights
 from stylegan_fast.models.discriminator import Discriminator
@@ -46,27 +49,29 @@ def new_discriminator(G: Generator) -> Discriminator:
     )
 
 
-def pretrained(source: Source, settings: Settings) -> tuple[Generator, Discriminator | None]:
-    """A checkpoint's generator, and its discriminator if it has one that takes the same images and labels."""
+def pretrained(source: Source, settings: Settings) -> tuple[Generator, Discriminator | None, Path]:
+    """A checkpoint's generator, its discriminator if that takes the same images and labels, and its file."""
     if given := [name for name in ARCHITECTURE if getattr(settings, name) is not None]:
         raise InputError(f"{given[0]} cannot be set when fine-tuning: {source} decides the architecture")
-    G = load_generator(source, "cpu", resolution=settings.resolution)
-    try:
-        D = load_discriminator(source, "cpu", resolution=G.img_resolution)
-    except CheckpointError as error:
-        if not isinstance(error.__cause__, AbsentError):
-            raise
-        return _with_paper_gains(G), None
-    fits = (D.c_dim, D.img_channels) == (G.c_dim, G.img_channels)
-    return _with_paper_gains(G), _with_paper_gains(D) if fits else None
+    path, credit = locate(source)
+    with blaming(path):
+        checkpoint = open_checkpoint(path)
+        reading = read_generator(checkpoint, settings.resolution)
+        G = _with_paper_gains(build_generator(reading.blueprint), reading.credit or credit)
+        try:
+            other = read_discriminator(checkpoint, G.img_resolution)
+        except AbsentError:
+            return G, None, path
+        D = _with_paper_gains(other.build(), other.credit or credit)
+    return G, D if (D.c_dim, D.img_channels) == (G.c_dim, G.img_channels) else None, path
 
 
-def _with_paper_gains(network: Network) -> Network:
+def _with_paper_gains(network: Network, credit: str) -> Network:
     """The same function. Gains set Adam's effective rates, and some ports leave the mapping's to their optimiser."""
     config: Any = dataclasses.replace(network.config, gains=())
     rescaled = type(network)(config)
     rescaled.load_state_dict(network.state_dict())
-    rescaled.credit = network.credit
+    rescaled.credit = credit
     return rescaled
 
 

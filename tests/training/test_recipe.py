@@ -179,7 +179,7 @@ def test_the_configurations_are_the_originals(config, case, layers):
 
 def test_fine_tuning_keeps_the_function_and_takes_the_papers_gains():
     path = GOLDEN / "rosinality" / "train_step-6.model"
-    (G, D), theirs, z = pretrained(path, Settings()), sf.load_generator(path, "cpu"), torch.randn(1, 16)
+    (G, D, _), theirs, z = pretrained(path, Settings()), sf.load_generator(path, "cpu"), torch.randn(1, 16)
     assert theirs.config.gains
     assert G.config.gains == D.config.gains == ()
     images = theirs(z, noise_mode="const")
