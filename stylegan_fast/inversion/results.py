@@ -1,6 +1,6 @@
 """`invert`: from images as users have them to reconstructions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +44,12 @@ def invert(
     """
     require_generator(G)
     targets = open_targets(images)
-    for _ in target_batches(targets, G, 16, range(len(targets))):  # an unreadable last image must not waste the rest
-        pass
-    batches = invert_batches(G, targets, method, progress=progress, **options)
+    indices = range(len(targets))
+    # All at the start, so that an unreadable last image does not waste the rest. The result holds them anyway.
+    pixels = np.concatenate(list(target_batches(targets, G, 16, indices)))
+    inverter = Inverter(G, method, **options)
+    decoded = np.split(pixels, indices[inverter.batch_size :: inverter.batch_size])
+    batches = inversions(inverter, targets, indices, progress, decoded=decoded)
     return Inversion(*map(joined, zip(*batches, strict=True)))
 
 
@@ -64,11 +67,12 @@ def inversions(
     indices: Sequence[int],
     progress: Progress | None = None,
     watcher: Watcher | None = None,
+    decoded: Iterable[np.ndarray] | None = None,
 ) -> Iterator[Inversion]:
-    """Of some members of an image set."""
+    """Of some members of an image set. `decoded` are their batches, if those have been read already."""
     finished, steps = 0, inverter.steps
-    for decoded in target_batches(images, inverter.G, inverter.batch_size, indices):
-        names = [images.name(index) for index in indices[finished : finished + len(decoded)]]
+    for pixels in decoded or target_batches(images, inverter.G, inverter.batch_size, indices):
+        names = [images.name(index) for index in indices[finished : finished + len(pixels)]]
 
         def watch(done: int, search: Search, before: int = finished) -> None:
             if progress is not None:
@@ -76,7 +80,7 @@ def inversions(
             if watcher is not None:
                 watcher(done, search)
 
-        yield _inversion(inverter, names, decoded, watch)
+        yield _inversion(inverter, names, pixels, watch)
         finished += len(names)
 
 

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 
 import stylegan_fast as sf
 from stylegan_fast import figures
+from stylegan_fast.data import image_set
 from stylegan_fast.figures.origins import few_origins, origin_ws
 from stylegan_fast.inversion import inverter, write_inversions
 from stylegan_fast.inversion.folders import folder_names, is_finished
@@ -64,6 +65,16 @@ def test_every_form_of_an_image_gives_one_result():
     arrays = [PIXELS[0], PIXELS[:1], tensor, tensor.permute(2, 0, 1), floats, floats[0], [floats[0]], floats.numpy()]
     for form in [Path("photos/a.png"), ["photos/a.png"], Image.fromarray(PIXELS[0]), *arrays]:
         assert torch.equal(sf.invert(G, form, **QUICK).ws, expected.ws)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 4, 5])
+def test_each_image_is_decoded_once(monkeypatch, batch_size):
+    decoded, decode = [], image_set.to_pixels
+    monkeypatch.setattr(image_set, "to_pixels", lambda *given: decoded.append(1) or decode(*given))
+    found = sf.invert(G, "photos", batch_size=batch_size, **QUICK)
+    assert [Path(name).stem for name in found.names] == list("abcd")
+    assert np.array_equal(found.targets, PIXELS)
+    assert len(decoded) == 4
 
 
 @pytest.mark.parametrize("floats", [PIXELS / 255, PIXELS * 1.0, PIXELS - 128.0, PIXELS * np.nan])

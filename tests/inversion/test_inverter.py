@@ -15,6 +15,7 @@ from stylegan_fast.inversion import METHODS, Inverter, inverter
 from stylegan_fast.inversion.objective import Objective, perceptual_view
 from stylegan_fast.inversion.optimiser import EPSILON, MOMENTUM, SQUARE_DECAY, Optimiser, schedule
 from stylegan_fast.inversion.split import SplitGenerator
+from stylegan_fast.perception import unpaired
 from tests.models.test_graphs import HostRecorder
 from tests.perception.support import random_lpips
 from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
@@ -271,3 +272,12 @@ def test_a_gpu_replays_one_graph_and_does_as_well_as_a_cpu(method):
         held.append(torch.cuda.memory_allocated())
     assert held[1] == held[-1]
     assert len(fitter.optimiser.step.graphs) == 1
+
+
+@pytest.mark.parametrize("method", ["w+", "layerwise"])
+def test_a_cpu_takes_the_targets_through_vgg_once(monkeypatch, method):
+    G, passes, features = tiny_generator(), [], unpaired.features
+    monkeypatch.setattr(unpaired, "features", lambda plan, x: passes.append(x.requires_grad) or features(plan, x))
+    encoder = RoughEncoder(G) if method == "layerwise" else None
+    Inverter(G, method, steps=3, encoder=encoder, lpips=random_lpips("float32")).fit(torch.zeros(1, 3, 16, 16))
+    assert passes == [False, True, True, True, False]  # the targets, each step, and the result
