@@ -25,7 +25,6 @@ from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Resul
 from stylegan_fast.metrics.passes import measure_together
 from stylegan_fast.metrics.segmentation import SegmentationDistance
 from stylegan_fast.metrics.statistics import file_name
-from stylegan_fast.perception.lpips import LPIPS
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
 
@@ -56,7 +55,7 @@ class Evaluator:
         metrics: names in `METRICS` (one string may hold several, with commas), or metrics such as `PathLength(...)`.
         data: the real images, as `open_images` takes them.
         device: where the metrics' networks run. It should be the generators' own.
-        precision: that of LPIPS, and of other networks that have a choice.
+        precision: that of the metrics' networks that have a choice. LPIPS follows the generator's.
         batch_size: by default, chosen from the networks and the device.
         progress: takes a stage's description and gives a context, as `progress_bar` does.
         options: settings, which change every metric that has them, and the metrics' own keywords. None is unset.
@@ -79,7 +78,7 @@ class Evaluator:
         presets = [find_metric(item) for item in itertools.chain.from_iterable(split)]
         options = {name: value for name, value in options.items() if value is not None}
         known = {name for metric in (*presets, *METRICS.values()) for name in (*vars(metric), *_keywords(metric))}
-        if unknown := options.keys() - known - {"vgg", "skip_unreadable"}:
+        if unknown := options.keys() - known - {"skip_unreadable"}:
             raise InputError(f"no metric has a setting or option called {min(unknown)!r}")
         self.metrics: dict[str, AnyMetric] = {}
         for preset in presets:
@@ -102,10 +101,7 @@ class Evaluator:
             if metric.labels == "data" and self.bench.labelled:
                 found = found | {"data": self.bench.fingerprint}
             return found | self.bench.skipped if "data" in found else found
-        if isinstance(metric, path_length.PathLength):
-            lpips = self._lpips() or path_length.default_lpips(self.bench.device, torch.float32, self.bench.precision)
-            return own_settings(metric) | {"lpips": path_length.lpips_identity(lpips)}
-        return own_settings(metric)
+        return metric.settings(self.bench) if isinstance(metric, path_length.PathLength) else own_settings(metric)
 
     def measure(
         self, G: Any, only: Iterable[str] | None = None, ranks: Ranks | None = None
@@ -135,22 +131,11 @@ class Evaluator:
         return list(files)
 
     def _measure_alone(self, ranks: Ranks, metric: Metric, G: Any) -> Result:
-        started, bench, keywords = time.perf_counter(), self.bench, _keywords(metric)
-        options = {name: bench.options[name] for name in keywords if name in bench.options}
-        if "lpips" in keywords:
-            options["lpips"] = self._lpips()
+        started, bench = time.perf_counter(), self.bench
+        options = {name: bench.options[name] for name in _keywords(metric) if name in bench.options}
         with bench.progress(metric.name) as progress:
             result = metric.measure(G, Job(bench.batch_size, ranks, progress), **options)
         return dataclasses.replace(result, seconds=time.perf_counter() - started)
-
-    def _lpips(self) -> LPIPS | None:
-        """None leaves it to the metric, which keeps its default network."""
-        bench = self.bench
-        if "lpips" in bench.options or "vgg" not in bench.options:
-            return bench.options.get("lpips")
-        return bench.once(
-            "vgg", lambda: LPIPS(vgg_path=bench.options["vgg"], precision=bench.precision).to(bench.device)
-        )
 
 
 def _keywords(metric: AnyMetric) -> list[str]:

@@ -13,10 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_fast.batching import require_positive
+from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.latents import check_seed, one_hot_labels
+from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
 from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
@@ -66,17 +68,27 @@ class PathLength:
         # NumPy's scalars would not go into JSON.
         fields.update(seed=check_seed(self.seed), epsilon=float(self.epsilon), crop=bool(self.crop))
 
+    def settings(self, bench: Bench) -> dict[str, Any]:
+        """As `PassMetric.settings`."""
+        given = bench.options.get
+        lpips = given("lpips") or _default_lpips(given("vgg"), bench.device, torch.float32, bench.precision)
+        return own_settings(self) | {"lpips": lpips_identity(lpips)}
+
     def measure(
         self,
         G: Any,
         job: Job,
         *,
         lpips: LPIPS | None = None,
+        vgg: Source | None = None,
         z_dim: int | None = None,
         synthesis_options: Mapping[str, Any] | None = None,
     ) -> Result:
-        """`z_dim` is for a generator that does not show its own. The other options are those of `path_lengths`."""
-        ruler = _Ruler(self, G, lpips, z_dim, resolve_device(), synthesis_options)
+        """`vgg` is the default LPIPS's file, and `z_dim` is for a generator that does not show its own.
+
+        The other options are those of `path_lengths`.
+        """
+        ruler = _Ruler(self, G, lpips, z_dim, resolve_device(), synthesis_options, vgg)
         source, (rank, size, _) = ruler.source, job.ranks
         groups = math.ceil(self.samples / NOISE_GROUP)
         share = range(self.samples)[groups * rank // size * NOISE_GROUP : groups * (rank + 1) // size * NOISE_GROUP]
@@ -178,6 +190,7 @@ class _Ruler:
         z_dim: int | None,
         device: torch.device,
         options: Mapping[str, Any] | None,
+        vgg: Source | None = None,
     ) -> None:
         self.epsilon, options = protocol.epsilon, options or {}
         source = choose_differences(G, protocol.space, self.epsilon, protocol.noise_mode, z_dim, device, options)
@@ -201,7 +214,7 @@ class _Ruler:
                 f"the generator's images are {height} x {width} px{cropped}, but VGG needs at least {MIN_SIZE}{remedy}"
             )
         if lpips is None:
-            lpips = default_lpips(source.device, source.dtype, source.precision)
+            lpips = _default_lpips(vgg, source.device, source.dtype, source.precision)
         self.lpips, self.vgg_values = lpips, len(lpips.channel_weights[0]) * math.prod(seen)
         self.settings = {
             "image_size": [height, width],
@@ -243,15 +256,17 @@ def lpips_identity(lpips: LPIPS) -> str:
     return fingerprint([telling.detach().float().cpu()])[:12]
 
 
-def default_lpips(device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
-    return _default_lpips(os.environ.get(VGG_VARIABLE), device, dtype, precision)
+def _default_lpips(vgg: Source | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
+    return _kept_lpips(None if vgg is None else os.fspath(vgg), os.environ.get(VGG_VARIABLE), device, dtype, precision)
 
 
 @functools.lru_cache(maxsize=2)
-def _default_lpips(named_file: str | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
+def _kept_lpips(
+    vgg: str | None, named_file: str | None, device: torch.device, dtype: torch.dtype, precision: str
+) -> LPIPS:
     """`named_file` is only part of the key: `LPIPS` reads that variable itself."""
     with torch.inference_mode(False):
-        return LPIPS(precision=precision).to(device, dtype)
+        return LPIPS(vgg_path=vgg, precision=precision).to(device, dtype)
 
 
 def _as_tensor(values: Any) -> Tensor:

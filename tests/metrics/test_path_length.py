@@ -15,6 +15,7 @@ from stylegan_kernels import use_backend
 from tests.metrics.support import narrow_lpips, our_lengths, random_paths, small_generator, true_lengths, worst_error
 from tests.metrics.textbook import pairs_of, rotate
 from tests.models.test_precision import PROGRESSIVE
+from tests.perception.support import random_lpips, random_vgg_file
 from tests.support import GOLDEN, KERNEL_DEVICE, tiny_generator
 
 CONFIGS = [{}, PROGRESSIVE, {"c_dim": 3}, {"img_channels": 1}, {"lod": 1}, {"lod": 0.4}, {"mapping_widths": ()}]
@@ -230,3 +231,15 @@ def test_on_a_gpu(hooked, lpips):
         result = sf.evaluate(G.cuda(), "ppl_zfull", samples=3 * BLOCK, batch_size=256, lpips=lpips.cuda())
     assert result.value == pytest.approx(truth.value, rel=5e-3)
     assert np.median(abs(result.values / truth.values - 1)) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*ImageNet")
+@pytest.mark.parametrize("precision", ["float16", "float32", "float64"])
+def test_a_named_vgg_follows_the_generators_precision(precision):
+    G, lpips = tiny_generator(), random_lpips()
+    if precision == "float64":
+        G, lpips = G.double(), lpips.double()
+    else:
+        G.precision = lpips.precision = precision
+    named = sf.evaluate(G, "ppl2_wend", samples=2, vgg=random_vgg_file())
+    assert named == sf.evaluate(G, "ppl2_wend", samples=2, lpips=lpips)
