@@ -118,6 +118,11 @@ class AnyGenerator:
                 torch.get_device_module(self.device).manual_seed(seed)
 
 
+def described_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A synthesis's options among a result's settings, which are JSON."""
+    return {"synthesis_options": {name: repr(value) for name, value in options.items()}}
+
+
 def _unwrapped(G: Any) -> Callable[..., Any]:
     if isinstance(G, nn.DataParallel | nn.parallel.DistributedDataParallel):  # the latter talks to other ranks
         return G.module

@@ -21,6 +21,7 @@ from stylegan_fast.files import user_path
 from stylegan_fast.metrics import fid, path_length, separability
 from stylegan_fast.metrics.agreement import attempt
 from stylegan_fast.metrics.bench import Bench, ProgressBars
+from stylegan_fast.metrics.conventions import described_options
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, own_settings
 from stylegan_fast.metrics.passes import measure_together
 from stylegan_fast.metrics.segmentation import SegmentationDistance
@@ -95,13 +96,10 @@ class Evaluator:
         It loads the metric's network and fingerprints the real set, and raises if either cannot be used.
         """
         metric = self.metrics[name]
-        if isinstance(metric, PassMetric):
-            found = self.bench.once(("settings", name), lambda: metric.settings(self.bench))
-            # Even a metric that compares with nothing depends on the real set if it borrows that one's labels.
-            if metric.labels == "data" and self.bench.labelled:
-                found = found | {"data": self.bench.fingerprint}
-            return found | self.bench.skipped if "data" in found else found
-        return metric.settings(self.bench) if isinstance(metric, path_length.PathLength) else own_settings(metric)
+        found = self._own_settings(metric)
+        if "synthesis_options" in _keywords(metric) and (options := self.bench.options.get("synthesis_options")):
+            return found | described_options(options)
+        return found
 
     def measure(
         self, G: Any, only: Iterable[str] | None = None, ranks: Ranks | None = None
@@ -129,6 +127,15 @@ class Evaluator:
         for path, found in files.items():
             found.save(path, overwrite=True)
         return list(files)
+
+    def _own_settings(self, metric: AnyMetric) -> dict[str, Any]:
+        if isinstance(metric, PassMetric):
+            found = self.bench.once(("settings", metric.name), lambda: metric.settings(self.bench))
+            # Even a metric that compares with nothing depends on the real set if it borrows that one's labels.
+            if metric.labels == "data" and self.bench.labelled:
+                found = found | {"data": self.bench.fingerprint}
+            return found | self.bench.skipped if "data" in found else found
+        return metric.settings(self.bench) if isinstance(metric, path_length.PathLength) else own_settings(metric)
 
     def _measure_alone(self, ranks: Ranks, metric: Metric, G: Any) -> Result:
         started, bench = time.perf_counter(), self.bench

@@ -19,6 +19,7 @@ from stylegan_fast.errors import InputError
 from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.latents import check_seed, one_hot_labels
 from stylegan_fast.metrics.bench import Bench
+from stylegan_fast.metrics.conventions import described_options
 from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
 from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
@@ -219,7 +220,7 @@ class _Ruler:
         self.settings = {
             "image_size": [height, width],
             "vgg_size": seen,
-            "synthesis_options": {name: repr(value) for name, value in options.items()},
+            **described_options(options),
             "estimator": source.estimator,
             "precision": "float64" if source.dtype == torch.float64 else source.precision,
             "device": source.device.type,

@@ -13,7 +13,7 @@ from stylegan_fast.data import ImageSet, skipped_counts
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.latents import one_hot_labels
 from stylegan_fast.metrics.bench import Bench, shuffled
-from stylegan_fast.metrics.conventions import AnyGenerator
+from stylegan_fast.metrics.conventions import AnyGenerator, described_options
 from stylegan_fast.metrics.differences import NOISE_GROUP
 from stylegan_fast.metrics.metric import PassMetric
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
@@ -168,7 +168,7 @@ class _Foreign(_Generated):
             image = generator.images(w, pair.c, pair.noise_seeds)[0]
         self.w_dim, self.shape = self._first_layer(w).shape[1], (image.shape[0], image.shape[1], image.shape[2])
         self.origin = {
-            "synthesis_options": {name: repr(value) for name, value in options.items()},
+            **described_options(options),
             "precision": str(image.dtype).removeprefix("torch."),
             "device": image.device.type,
         }

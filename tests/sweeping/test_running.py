@@ -64,6 +64,15 @@ def test_a_second_run_reads_and_measures_only_what_is_new(run, out, loads):
     assert len(records(out)) == 12
 
 
+@pytest.mark.parametrize("metric", [Brightness(), "ppl2_wend"])
+def test_results_with_other_synthesis_options_are_not_reused(run, out, metric):
+    path, options = snapshot(run, 0), {"samples": 4, "lpips": narrow_lpips()}
+    for given, measured in ((None, 1), ({"lod": 1}, 1), ({"lod": 0.5}, 1), ({"lod": 1}, 0), ({}, 0)):
+        found = sf.sweep(path, metric, outdir=out, device="cpu", synthesis_options=given, **options)
+        alone = sf.evaluate(sf.load_generator(path, "cpu"), metric, synthesis_options=given, **options)
+        assert (found.measured, *found.rows[0].results.values()) == (measured, alone)
+
+
 def test_results_follow_content_and_not_names_or_dates(run, out, loads):
     before, path = sf.sweep(run, METRICS, outdir=out), snapshot(run, 1)
     shutil.copy(snapshot(run, 0), run / "network-final.safetensors")
