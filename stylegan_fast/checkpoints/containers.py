@@ -11,6 +11,7 @@ import safetensors.torch
 from torch import Tensor
 
 from stylegan_fast.checkpoints.pickles import Network, load_pickle, load_torch
+from stylegan_fast.checkpoints.zips import check_checksum
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.files import write_file
 
@@ -25,6 +26,7 @@ _IMPOSTORS = {
         "an HTML page, not a model; a download link may have answered with a quota, sign-in or preview page"
     ),
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!|(?s:.{257})ustar": "an archive; unpack it first",
+    rb"\x93NUMPY": "a NumPy array, not a model",
     rb"\x89PNG|\xff\xd8\xff": "an image, not a model",
 }
 _CONTAINERS = {
@@ -118,12 +120,18 @@ def _identify(head: bytes, size: int) -> str:
 def _check_zip(file: BinaryIO) -> None:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
-    names = {member.filename.partition("/")[2] for member in members}
-    if "constants.pkl" in names:
-        raise CheckpointError("the file is a TorchScript program, which is never run; save the model's state_dict()")
-    if "data.pkl" not in names:
-        raise CheckpointError("the file is a zip or .npz archive, not a checkpoint; if it holds one, unpack it first")
-    check_size(sum(member.file_size for member in members))
+        names = {member.filename.partition("/")[2] for member in members}
+        if "constants.pkl" in names:
+            raise CheckpointError(
+                "the file is a TorchScript program, which is never run; save the model's state_dict()"
+            )
+        if "data.pkl" not in names:
+            raise CheckpointError(
+                "the file is a zip or .npz archive, not a checkpoint; if it holds one, unpack it first"
+            )
+        check_size(sum(member.file_size for member in members))
+        for member in members:  # torch.load does not, and would return damaged weights
+            check_checksum(archive, member)
     file.seek(0)
 
 

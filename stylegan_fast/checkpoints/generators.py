@@ -75,6 +75,8 @@ def read_generator(checkpoint: Checkpoint, resolution: int | None = None, part: 
         name, tensors = build.format_name, build.variables
         reading = Reading(name, part, nvlabs.read(build))
     else:
+        if native.TRAINING_KEY in checkpoint.metadata:
+            raise CheckpointError("this is the state that `train` resumes from; pass a network-snapshot file beside it")
         for signature, explanation in _UNSUPPORTED.items():
             if checkpoint.parts(signature):
                 raise CheckpointError(explanation)

@@ -23,6 +23,7 @@ from stylegan_fast.records import versioned
 from stylegan_kernels import Weight
 
 KEY = "stylegan-fast"
+TRAINING_KEY = "stylegan-fast training"  # of a run's state, which holds networks in another form
 VERSION = 2  # 1 is a generator alone; 2 has a discriminator, and perhaps a generator
 DISCRIMINATOR = "discriminator"  # its field in the description, and its tensors' prefix
 

@@ -25,7 +25,7 @@ def choose(checkpoint: Checkpoint, places: list[str], wanted: str | None, kind: 
         places = [place for place in places if place == wanted]
     if not places:
         names = [f"{place} ({build_function(net)})".strip() for place, net in checkpoint.networks.items()]
-        held = ", ".join([*names, *checkpoint.tensors][:4])
+        held = ", ".join([*names, *(name or "a lone tensor" for name in checkpoint.tensors)][:4])
         contents = f"its contents start with {held:.300}" if held else "it has no tensors"
         raise AbsentError(f"the file holds no StyleGAN or Progressive GAN {kind} of a known format: {contents}")
     best = [place for place in places if _AVERAGED.search(place)] or places
@@ -37,7 +37,8 @@ def choose(checkpoint: Checkpoint, places: list[str], wanted: str | None, kind: 
 def check_storage(checkpoint: Checkpoint) -> None:
     """Strides let a few bytes stand for a tensor of any size, and a sparse or meta tensor has no plain values."""
     for name, tensor in checkpoint.tensors.items():
-        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        is_quantised = tensor.is_quantized or tensor.dtype == torch.float4_e2m1fn_x2
+        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or is_quantised:
             raise CheckpointError(f"tensor {name:.200} is sparse, quantised or has no data")
     # Tied weights share their bytes, and a zip may have been compressed; hence the margin.
     if (values := sum(tensor.numel() for tensor in checkpoint.tensors.values())) > 2 * checkpoint.size + 2**20:

@@ -25,7 +25,7 @@ class State:
         if not tensor.is_floating_point():
             raise CheckpointError(f"tensor {name} is {tensor.dtype}, not floating point")
         self.unread.pop(name, None)
-        return tensor
+        return tensor.float() if tensor.itemsize == 1 else tensor  # few operations take 8-bit floats
 
     def number(self, name: str) -> float:
         return float(self.take(name, 0).detach())
