@@ -11,11 +11,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from stylegan_fast.checkpoints.zips import BOUNDED_METHODS, check_listing
 from stylegan_fast.data.decoding import MAX_FILE_BYTES, check_file_size
 from stylegan_fast.data.labels import LABEL_FILE, find_labels
 from stylegan_fast.data.outputs import Kind, classify, without_outputs
 from stylegan_fast.data.store import OpenedFile, Store, is_image_name, natural_order
 from stylegan_fast.errors import InputError
+
+_MAX_CHECKED = 1000  # a set may have a caption for each image, and each costs a seek
 
 
 class _Archive(Store):
@@ -51,6 +54,9 @@ class Zip(_Archive):
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self._archive, self._lock = archive, threading.Lock()
         super().__init__(path, {member.filename.replace("\\", "/"): member for member in archive.infolist()})
+        images = set(self._members)
+        unread = [member for member in archive.infolist() if member not in images and not member.is_dir()]
+        check_listing(archive, unread[:_MAX_CHECKED])
 
     def digest(self) -> bytes:
         """From the members' checksums, which every read verifies, so nothing more is read."""
@@ -71,7 +77,7 @@ class Zip(_Archive):
 def check_zip_member(member: zipfile.ZipInfo) -> None:
     if member.flag_bits & 1:
         raise InputError("it is encrypted; unpack the archive first")
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others inflate without bound
+    if member.compress_type not in BOUNDED_METHODS:
         raise InputError("it is compressed by a method other than deflate; unpack the archive first")
 
 

@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
+from stylegan_fast.checkpoints.zips import check_checksum, check_listing
 from stylegan_fast.data.archives import check_zip_member
 from stylegan_fast.data.decoding import MAX_PIXELS
 from stylegan_fast.data.labels import checked_labels
@@ -22,6 +23,7 @@ from stylegan_fast.errors import InputError
 from stylegan_fast.pictures import to_pillow
 
 MAX_INFLATED_BYTES = 4 * 2**30
+_MAX_CHECKED_BYTES = 2**28  # a larger array would have to be read whole each time that it is opened
 _IMAGE_KEYS = ("images", "masks", "arr_0")
 
 
@@ -104,6 +106,7 @@ def open_npy(path: Path) -> Array:
 
 def open_npz(path: Path, archive: zipfile.ZipFile) -> Array:
     opened = OpenedFile(str(path))
+    check_listing(archive, archive.infolist())
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     others = [key for key in members if key not in ("labels", "label_names")]
     key = next((key for key in _IMAGE_KEYS if key in members), others[0] if len(others) == 1 else None)
@@ -127,6 +130,8 @@ def open_npz(path: Path, archive: zipfile.ZipFile) -> Array:
 def _member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     check_zip_member(member)
     if member.compress_type == zipfile.ZIP_STORED:  # np.load cannot map it
+        if member.file_size <= _MAX_CHECKED_BYTES:
+            check_checksum(archive, member)
         with path.open("rb") as file:
             file.seek(member.header_offset + 26)  # the lengths of the local header's name and extra field
             start = file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
@@ -157,7 +162,16 @@ def _header(file: IO[bytes], end: int) -> tuple[tuple[int, ...], bool, np.dtype]
         raise InputError(f"it is truncated: an array of shape {list(shape)} lacks {missing:,} bytes")
     if not dtype.itemsize or 0 in shape:
         raise InputError(f"an array of shape {list(shape)} in it is empty")
+    refuse_appended(shape, -missing)
     return shape, fortran, dtype
+
+
+def refuse_appended(shape: tuple[int, ...], spare: int) -> None:
+    """Each `numpy.save` to an open file adds an array, and `numpy.load` silently gives the first alone."""
+    if spare:
+        raise InputError(
+            f"{spare:,} bytes follow its array of shape {list(shape)}, so it is damaged or holds several; save one"
+        )
 
 
 def _as_batch(array: np.ndarray) -> np.ndarray:

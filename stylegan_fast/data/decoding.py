@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import IO
 
-from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from stylegan_fast.errors import InputError
 
@@ -47,6 +47,8 @@ def check_file_size(size: int) -> None:
 def open_picture(file: IO[bytes], size: int | None) -> Iterator[Image.Image]:
     """The first frame. Given the `size` that it is wanted at, a large JPEG comes as its central square at that size."""
     with identify(file) as picture:
+        if picture.format == "TIFF" and picture.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:
+            raise InputError("it starts with a small preview, as a camera's raw file does; export it as JPEG or PNG")
         width, height = picture.size
         pixels = held = width * height
         reduction = None

@@ -46,6 +46,12 @@ class Lmdb(Store):
             self._places.extend(places)
         if len(self) != entries:
             raise InputError(f"it is damaged: {len(self):,} of its {entries:,} entries were found")
+        # Its keys are <size>-<number>, and last `length`. Skipping that as unreadable would leave each image repeated.
+        first_size, last_size = (self.name(at).rpartition("-")[0] for at in (0, max(0, len(self) - 2)))
+        if self.name(len(self) - 1) == f"{path}/length" and first_size != last_size:
+            raise InputError(
+                "it is from rosinality's prepare_data.py, with each image at several sizes; use the originals"
+            )
 
     def __len__(self) -> int:
         return len(self._places) // 4

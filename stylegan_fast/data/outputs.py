@@ -80,5 +80,5 @@ def without_outputs(root: str, kinds: dict[str, Kind], *otherwise: Kind) -> list
 def _note(done: str, root: str, names: list[str]) -> None:
     if names:
         count = f"{len(names):,} picture{'s' * (len(names) > 1)}"
-        note = f"{done} {count} in {root or '.'} that stylegan-fast wrote, such as {names[0]}"
+        note = f"{done} {count} in {root} that stylegan-fast wrote, such as {names[0]}"
         print(printable(note), file=sys.stderr)

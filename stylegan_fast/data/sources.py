@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from stylegan_fast.checkpoints.download import without_secrets
 from stylegan_fast.data.archives import Tar, Zip
 from stylegan_fast.data.arrays import Array, Picture, open_npy, open_npz
 from stylegan_fast.data.decoding import SUFFIXES
@@ -84,17 +85,20 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
         raise InputError("the path of the images is empty")
     if os.path.lexists(path := user_path(name)):
         return [path]
-    found = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207
+    if re.match(r"(?i)https?:/", os.fspath(name)):
+        raise InputError(f"{without_secrets(os.fspath(name))} is a URL; download the images first")
+    # The folders that exist are taken as they are spelt, even "Photos [2020]".
+    root = next((folder for folder in path.parents if os.path.isdir(folder)), Path())  # noqa: PTH112
+    found = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     # A pattern that finds images also finds the stray files beside them, and with ** the folders that hold them.
-    fixed = len(re.split(r"[^/]*[*?[]", str(path))[0])
-    names = {match[fixed:].replace(os.sep, "/"): match for match in found}
+    found = sorted((match.replace(os.sep, "/") for match in found), key=natural_order)
     containers = [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
-    kinds = classify_files(root := str(path)[:fixed], list(filter(is_image_name, names)))
-    pictures = without_outputs(root, kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not containers))
-    found = [names[name] for name in pictures] or containers or [match for match in found if Path(match).is_dir()]
+    kinds = classify_files(str(root), list(filter(is_image_name, found)))
+    pictures = without_outputs(str(root), kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not containers))
+    found = pictures or containers or [match for match in found if (root / match).is_dir()]
     if not found:
         raise InputError(f"{path} " + ("matches no images" if re.search(r"[*?]", str(path)) else "does not exist"))
-    return [Path(match) for match in found]
+    return [root / match for match in found]
 
 
 def _open_file(path: Path) -> Store:
@@ -108,14 +112,14 @@ def _open_file(path: Path) -> Store:
         head = file.read(512)
     if head.startswith(b"\x93NUMPY"):
         return open_npy(path)
+    if head[257:262] == b"ustar":  # first, since a tar starts with a name, which may start with PK
+        return Tar(path)
     if head.startswith(b"PK"):
         archive = zipfile.ZipFile(path)
         if (names := archive.namelist()) and all(name.endswith(".npy") for name in names):
             with archive:
                 return open_npz(path, archive)
         return Zip(path, archive)
-    if head[257:262] == b"ustar":
-        return Tar(path)
     if MAGIC in head[:32]:
         return Lmdb(path)
     if re.match(rb"\x1f\x8b\x08|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", head):

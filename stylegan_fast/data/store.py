@@ -12,7 +12,7 @@ from PIL import Image
 from stylegan_fast.data.decoding import SUFFIXES, identify, open_picture
 from stylegan_fast.data.digests import digest_files, stamp
 from stylegan_fast.data.pixels import to_mask
-from stylegan_fast.errors import InputError, UnreadableImageError
+from stylegan_fast.errors import InputError, UnreadableImageError, printable
 
 _CLUTTER = ("__MACOSX", "@eaDir")  # where macOS and Synology keep other files under the images' names
 
@@ -72,12 +72,12 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise UnreadableImageError(f"cannot read {name}: {error}") from None
+        raise UnreadableImageError(printable(f"cannot read {name}: {error}")) from None
     except MemoryError as error:
-        raise UnreadableImageError(f"cannot read {name}: out of memory") from error
+        raise UnreadableImageError(printable(f"cannot read {name}: out of memory")) from error
     except Exception as error:  # a parser that meets damaged bytes can raise anything
         cause = getattr(error, "strerror", None) or f"it is truncated or damaged ({error!s:.200})"
-        raise UnreadableImageError(f"cannot read {name}: {cause}") from error
+        raise UnreadableImageError(printable(f"cannot read {name}: {cause}")) from error
 
 
 def is_hidden(part: str) -> bool:

@@ -2,17 +2,15 @@
 
 import hashlib
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stylegan_fast.data.arrays import refuse_appended
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.latents import Seeds, SeedsLike, seeds_to_z
@@ -116,11 +114,11 @@ def load_latents(G: Generator, path: str | os.PathLike[str], space: str | None =
     path = user_path(path)
     try:
         key, values = _read(path, space)
-    except InputError:
-        raise
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # a parser that meets damaged bytes can raise anything
         raise InputError(
             f"{path} is not a whole .npy or .npz file of numbers; save latents with numpy.save or numpy.savez"
         ) from None
@@ -132,15 +130,20 @@ def load_latents(G: Generator, path: str | os.PathLike[str], space: str | None =
 
 def _read(path: Path, space: str | None) -> tuple[str, np.ndarray]:
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
+    if isinstance(loaded, np.memmap):
+        refuse_appended(loaded.shape, path.stat().st_size - loaded.offset - loaded.nbytes)
         return "", loaded
     with loaded as archive:
+        if any(name.endswith("/data.pkl") for name in archive.files):
+            raise InputError(
+                "it is a PyTorch file; save the latents with numpy.savez(path, w=tensor.numpy(force=True))"
+            )
         named = [key for key, own in _SPACE_OF_KEY.items() if key in archive and (space or own).startswith(own)]
         if not named and len(archive.files) != 1:
-            raise InputError(f"{path} holds {archive.files!r:.200}; expected an array named w or z")
+            raise InputError(f"it holds {archive.files!r:.200}; expected an array named w or z")
         key = (named or archive.files)[0]
         if archive.zip.getinfo(archive.zip.namelist()[archive.files.index(key)]).file_size > MAX_NPZ_BYTES:
-            raise InputError(f"{path}: {key} is larger than 2 GiB; save it as .npy, which is read piece by piece")
+            raise InputError(f"{key} is larger than 2 GiB; save it as .npy, which is read piece by piece")
         return key, np.asarray(archive[key])
 
 
@@ -163,5 +166,8 @@ def _space_of(G: Generator, shape: tuple[int, ...], space: str | None, name: str
     if len(readings) > 1:
         meanings = {"z": "z", "w": "w (a row for each image)", "w+": "w+ (one image, a row for each layer)"}
         choices = " or ".join(meanings[reading] for reading in readings)
-        raise InputError(f"{name}: shape {list(shape)} could be {choices}; say which with --space (space=)")
+        raise InputError(
+            f"{name}: shape {list(shape)} could be {choices}; pass `sample` --space (space=), or for any command save "
+            f"it with numpy.savez as z= or as w= of shape [N, {G.num_ws} or 1, {G.w_dim}]"
+        )
     return readings[0]

@@ -90,3 +90,26 @@ def test_a_missing_or_huge_file_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "MAX_NPZ_BYTES", 100)
     with pytest.raises(InputError, match=r"save it as \.npy"):
         load_latents(G, save(tmp_path, {"w": WS}))
+
+
+def test_a_changed_byte_is_named_or_harmless(tmp_path):
+    path = save(tmp_path, {"w": WS[:, :1]})
+    whole, outcomes = path.read_bytes(), set()
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x61]) + whole[at + 1 :])
+        try:
+            outcomes.add(np.array_equal(load_latents(G, path).values, WS[:, :1]))
+        except InputError as error:
+            outcomes.add(str(error).startswith(str(path)))
+    assert outcomes == {True}
+
+
+def test_other_ways_of_saving_latents_are_explained(tmp_path):
+    torch.save(torch.from_numpy(WS), tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"w\.pt: it is a PyTorch file"):
+        load_latents(G, tmp_path / "w.pt")
+    with (tmp_path / "w.npy").open("wb") as file:
+        np.save(file, WS[:1])
+        np.save(file, WS[1:])
+    with pytest.raises(InputError, match=r"w\.npy: .* holds several"):
+        load_latents(G, tmp_path / "w.npy")
