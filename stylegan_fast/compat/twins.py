@@ -10,6 +10,7 @@ from torch import nn
 from stylegan_fast.compat.engine import Engine
 from stylegan_fast.compat.watch import Watch
 from stylegan_fast.models.blueprint import Blueprint
+from stylegan_fast.models.executor import Executor
 
 
 class Twin(nn.Module):
@@ -17,6 +18,11 @@ class Twin(nn.Module):
 
     _engine: Engine
     _watch: Watch
+
+    @property
+    def executor(self) -> Executor:
+        """As our own networks have, so that a metric can ask any of them for float32."""
+        return self._engine.generator.synthesis.executor
 
     def _example(self) -> tuple[Any, ...]:
         """Arguments of a call that passes through every layer."""

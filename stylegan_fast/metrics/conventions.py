@@ -61,8 +61,7 @@ class AnyGenerator:
     @contextlib.contextmanager
     def strictly(self) -> Iterator[None]:
         """In evaluation mode and true float32. Modes, settings and the random state are put back afterwards."""
-        accelerated = [module._engine.generator.synthesis for module in self.modules if "_engine" in vars(module)]
-        executors = [getattr(module, "executor", None) for module in self.modules + accelerated]
+        executors = [getattr(module, "executor", None) for module in self.modules]
         with (
             torch.random.fork_rng([] if self.device.type == "cpu" else [self.device], device_type=self.device.type),
             strict_float32(self.device),
