@@ -1,6 +1,8 @@
 """Dividing a long job into batches."""
 
 import itertools
+import math
+import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -20,16 +22,31 @@ T = TypeVar("T")
 def choose_batch_size(G: Generator, wanted: int | None = None, downstream: int = 0) -> int:
     """`downstream` is the size of the largest activation that an image then has in another network."""
     if wanted is not None:
-        return require_positive("the batch size", wanted)
-    values, images = _CPU_BATCH_LIMITS if G.device.type == "cpu" else _GPU_BATCH_LIMITS
+        return require_count("the batch size", wanted)
     largest = max(width * (4 << level) ** 2 for level, width in enumerate(G.config.widths))
-    return max(1, min(images, values // max(largest, downstream)))
+    return largest_batch(G.device, max(largest, downstream))
 
 
-def require_positive(name: str, value: int) -> int:
-    if value < 1:
-        raise InputError(f"{name} is {value}; expected a whole number from 1 up")
-    return value
+def largest_batch(device: torch.device, activation: int) -> int:
+    """For images whose largest activation has that many values."""
+    values, images = _CPU_BATCH_LIMITS if device.type == "cpu" else _GPU_BATCH_LIMITS
+    return max(1, min(images, values // max(1, activation)))
+
+
+def power_of_two_within(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
+
+
+def require_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """As Python's integer: NumPy's would not go into JSON, nor 1e4 into a range."""
+    number: Any = value if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+    if not (least <= number <= most and number < math.inf and number % 1 == 0):
+        end = "up" if most == math.inf else f"to {most}"
+        raise InputError(f"{name} is {value!r:.80}; expected a whole number from {least} {end}")
+    return int(number)
+
+
+require_positive = require_count
 
 
 def to_device(batch: np.ndarray, device: torch.device) -> Tensor:

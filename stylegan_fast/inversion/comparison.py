@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stylegan_fast.batching import in_batches, require_positive
+from stylegan_fast.batching import in_batches, require_count
 from stylegan_fast.errors import InputError
 from stylegan_fast.inversion.encoder import find_encoder
 from stylegan_fast.inversion.encoder_training import FIRST_TRAINING_SEED
@@ -188,7 +188,7 @@ def _truths(split: SplitGenerator, seeds: Seeds, batch_size: int) -> Iterator[li
 
 
 def _real_images(G: Generator, source: Any, count: int) -> tuple[list[str], np.ndarray]:
-    if require_positive("the number of real images", count) > MAX_REAL:
+    if (count := require_count("the number of real images", count)) > MAX_REAL:
         raise InputError(f"the number of real images is {count}; the figure takes at most {MAX_REAL}")
     images = open_targets(source)
     count = min(count, len(images))

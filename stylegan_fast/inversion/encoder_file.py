@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints.containers import Checkpoint, write_tensors
 from stylegan_fast.errors import CheckpointError, InputError
 from stylegan_fast.inversion.encoder_net import KINDS, Encoder
@@ -38,11 +39,9 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise InputError(f"kind is {self.kind!r:.40}; choose {' or '.join(KINDS)}")
-        if not (isinstance(self.steps, int) and self.steps >= 1):
-            raise InputError(f"steps is {self.steps!r:.40}; expected a whole number from 1 up")
         if self.cut > MAX_CUT:
             raise InputError(f"cut is {self.cut}; an encoder undoes at most {MAX_CUT} early layers")
-        check_seed(self.seed)
+        vars(self).update(steps=require_count("steps", self.steps), seed=check_seed(self.seed))
 
     def __str__(self) -> str:
         return f"{self.kind}, cut {self.cut}, {self.steps} steps, seed {self.seed}"

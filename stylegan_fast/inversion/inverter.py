@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from stylegan_fast.batching import choose_batch_size, require_positive
+from stylegan_fast.batching import choose_batch_size, require_count
 from stylegan_fast.errors import InputError
 from stylegan_fast.inversion.encoder import find_encoder
 from stylegan_fast.inversion.objective import PERCEPTUAL_SIZE, Objective, pixel_errors
@@ -103,7 +103,7 @@ class Inverter:
             raise InputError(f"this network's images have {G.img_channels} channels; inversion takes grey or RGB")
         self.method = check_method(method)
         space, self.start, optimises = METHODS[self.method]
-        self.steps = _checked_steps(steps) if optimises else 0
+        self.steps = require_count("steps", DEFAULT_STEPS if steps is None else steps, 0, MAX_STEPS) if optimises else 0
         if not 0 <= perceptual_weight < math.inf:
             raise InputError(f"the perceptual weight is {perceptual_weight}; expected a number from 0 up")
         if self.start != "encoder" and encoder is not None:
@@ -220,18 +220,12 @@ def _thumbnails(images: Tensor) -> Tensor:
     return nn.functional.adaptive_avg_pool2d(images, 16).flatten(1)
 
 
-def _checked_steps(steps: int | None) -> int:
-    if steps is not None and not (isinstance(steps, int) and 0 <= steps <= MAX_STEPS):
-        raise InputError(f"steps is {steps!r:.40}; expected a whole number from 0 to {MAX_STEPS}")
-    return DEFAULT_STEPS if steps is None else steps
-
-
 def _batch_size(G: Generator, wanted: int | None) -> int:
     """The backward pass keeps every layer's output, so a batch is a quarter of sampling's."""
     most = choose_batch_size(G, downstream=STAGES[0][0] * min(G.img_resolution, PERCEPTUAL_SIZE) ** 2)
     if wanted is None:
         return max(1, most // 4)
-    require_positive("the batch size", wanted)
+    wanted = require_count("the batch size", wanted)
     return min(wanted, most) if G.device.type == "cpu" else wanted  # a host out of memory kills, and does not raise
 
 

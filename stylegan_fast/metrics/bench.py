@@ -11,15 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.batching import one_or_several, to_device
+from stylegan_fast.batching import largest_batch, one_or_several, power_of_two_within, require_count, to_device
 from stylegan_fast.data import ImageSet, open_images, refuse_overlap, skipped_counts
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.metrics.statistics import Arrays, Statistics, cached
 from stylegan_fast.progress import Progress
-
-# (values in a batch's largest activation, images)
-_GPU_BATCH_LIMITS, _CPU_BATCH_LIMITS = (2**28, 256), (2**23, 64)
 
 ProgressBars = Callable[[str], contextlib.AbstractContextManager[Progress | None]]
 T = TypeVar("T")
@@ -37,7 +34,8 @@ class Bench:
         progress: ProgressBars | None,
         options: Mapping[str, Any],
     ) -> None:
-        self.device, self.precision, self.batch_size, self.options = device, precision, batch_size, options
+        self.device, self.precision, self.options = device, precision, options
+        self.batch_size = None if batch_size is None else require_count("the batch size", batch_size)
         self._data, self._bars = data, progress or (lambda description: contextlib.nullcontext())
         self._loaded: dict[Hashable, Any] = {}
         self.statistics: dict[str, Statistics] = {}  # all that have been used
@@ -56,8 +54,7 @@ class Bench:
 
     def choose_batch_size(self, activation: int) -> int:
         """For images whose largest activation has that many values."""
-        values, images = _CPU_BATCH_LIMITS if self.device.type == "cpu" else _GPU_BATCH_LIMITS
-        return self.batch_size or 1 << (max(1, min(images, values // max(1, activation))).bit_length() - 1)
+        return self.batch_size or power_of_two_within(largest_batch(self.device, activation))
 
     @functools.cached_property
     def data(self) -> ImageSet:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from stylegan_fast.batching import one_or_several, require_positive
+from stylegan_fast.batching import one_or_several
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
@@ -86,8 +86,6 @@ class Evaluator:
             metric = find_metric(preset, **{name: options.get(name) for name in vars(preset)})
             if self.metrics.setdefault(metric.name, metric) != metric:
                 raise InputError(f"two different metrics are called {metric.name}; give each its own name=")
-        if batch_size is not None:
-            require_positive("the batch size", batch_size)
         self.bench = Bench(data, resolve_device(device), precision, batch_size, progress, options)
 
     def settings(self, name: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.frechet import Gaussian, Moments, float64_home, frechet, warn_if_few
-from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count
+from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count, require_choice
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.statistics import Arrays
 from stylegan_fast.models.graphs import GraphCache
@@ -62,8 +62,7 @@ class FrechetDistance(PassMetric):
         super().__post_init__()
         fields = vars(self)
         for name, choices in _CHOICES.items():
-            if fields[name] not in choices:
-                raise InputError(f"{name} is {fields[name]!r}; choose {' or '.join(map(repr, choices))}")
+            require_choice(name, fields[name], choices)
         if self.real_samples != "all":
             fields["real_samples"] = checked_count("real_samples", self.real_samples)
         size = checked_count("input_size", _DINOV2_SIZE if self.input_size is None else self.input_size, 14, _MAX_SIZE)

@@ -3,11 +3,12 @@
 import abc
 import dataclasses
 import numbers
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from stylegan_fast.batching import require_count
 from stylegan_fast.errors import InputError
 from stylegan_fast.latents import check_seed
 from stylegan_fast.models.noise import check_noise_mode
@@ -136,7 +137,10 @@ def own_settings(metric: Metric | PassMetric) -> dict[str, Any]:
 
 
 def checked_count(name: str, count: Any, least: int = 2, most: int = MAX_SAMPLES) -> int:
-    """As Python's integer: NumPy's would not go into JSON."""
-    if not (isinstance(count, numbers.Real) and least <= float(count) <= most and count % 1 == 0):
-        raise InputError(f"{name} is {count!r}; expected a whole number from {least} to {most}")
-    return int(float(count))
+    """`require_count`, by default for a number of samples."""
+    return require_count(name, count, least, most)
+
+
+def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; choose {' or '.join(map(repr, choices))}")

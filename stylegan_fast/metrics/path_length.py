@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stylegan_fast.batching import require_positive
+from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
@@ -21,7 +21,7 @@ from stylegan_fast.latents import check_seed, one_hot_labels
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.conventions import described_options
 from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
-from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings
+from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings, require_choice
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
 from stylegan_fast.models.arguments import as_tensor
@@ -64,8 +64,8 @@ class PathLength:
         for name, choices in _CHOICES.items():
             if name == "labels" and isinstance(self.labels, numbers.Integral):
                 fields[name] = int(self.labels)
-            elif fields[name] not in choices:
-                raise InputError(f"{name} is {fields[name]!r}; choose {' or '.join(map(repr, choices))}")
+            else:
+                require_choice(name, fields[name], choices)
         # NumPy's scalars would not go into JSON.
         fields.update(seed=check_seed(self.seed), epsilon=float(self.epsilon), crop=bool(self.crop))
 
@@ -157,7 +157,7 @@ def path_lengths(
     """
     protocol = PathLength(space=space, crop=crop, resize_by=resize_by, epsilon=epsilon, noise_mode=noise_mode)
     if batch_size is not None:
-        require_positive("the batch size", batch_size)
+        batch_size = require_count("the batch size", batch_size)
     start, end, t = map(_as_tensor, (start, end, t))
     if start.ndim != 2 or start.shape != end.shape:
         raise InputError(f"start and end have shapes {list(start.shape)} and {list(end.shape)}; expected [N, z_dim]")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from stylegan_fast.batching import choose_batch_size
+from stylegan_fast.batching import choose_batch_size, power_of_two_within
 from stylegan_fast.data import ImageSet, skipped_counts
 from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.latents import one_hot_labels
@@ -142,7 +142,7 @@ class _Ours(_Generated):
         self.origin = {"precision": precision, "device": G.device.type}
 
     def batch_size(self, bench: Bench, activation: int) -> int:
-        return bench.batch_size or 1 << (choose_batch_size(self.G, None, activation).bit_length() - 1)
+        return bench.batch_size or power_of_two_within(choose_batch_size(self.G, None, activation))
 
     def _conditions(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self.G.device.type, enabled=False)

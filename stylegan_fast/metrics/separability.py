@@ -19,7 +19,7 @@ from stylegan_fast.metrics.hyperplanes import (
     most_confident,
     require_svm,
 )
-from stylegan_fast.metrics.metric import PassMetric, Result, Tally
+from stylegan_fast.metrics.metric import PassMetric, Result, Tally, require_choice
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.perception.classifiers import Classifiers
 from stylegan_fast.ranks import Ranks
@@ -42,8 +42,7 @@ class Separability(PassMetric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.space not in ("z", "w"):
-            raise InputError(f"space is {self.space!r}; choose 'z' or 'w'")
+        require_choice("space", self.space, ("z", "w"))
         if not (isinstance(self.keep, numbers.Real) and 0 < float(self.keep) <= 1):
             raise InputError(f"keep is {self.keep!r}; expected a share of the samples, above 0 and at most 1")
         vars(self).update(keep=float(self.keep))

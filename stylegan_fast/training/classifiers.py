@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints import load_discriminator, save_discriminator
 from stylegan_fast.data import ImageSet, ImageSource, open_images
 from stylegan_fast.devices import resolve_device
@@ -24,7 +25,6 @@ from stylegan_fast.progress import progress_bar
 from stylegan_fast.scopes import seeded
 from stylegan_fast.training.networks import widths_for
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels
-from stylegan_fast.training.settings import require_count
 
 BATCH_SIZE = 8
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 1000  # of the images with an attribute, and of those without
@@ -53,8 +53,8 @@ def train_classifiers(
 
     A logit l stands for the probabilities softmax(l, -l) of having the attribute and of lacking it.
     """
-    for name, count in (("kimg", kimg), ("fmap_base", fmap_base), ("fmap_max", fmap_max)):
-        require_count(name, count)
+    kimg = require_count("kimg", kimg)
+    fmap_base, fmap_max = require_count("fmap_base", fmap_base), require_count("fmap_max", fmap_max)
     images, folder, device, seed = open_images(data), user_path(outdir), resolve_device(device), check_seed(seed)
     widths = widths_for(default_resolution(images, 256) if resolution is None else resolution, fmap_base, fmap_max)
     config = DiscriminatorConfig(widths=widths, dense_width=widths[0], mbstd_features=0)

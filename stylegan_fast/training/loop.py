@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints import save_generator
 from stylegan_fast.checkpoints.sources import Source, blaming
 from stylegan_fast.data import ImageSet, ImageSource, open_images
@@ -29,7 +30,7 @@ from stylegan_fast.training import networks, reports
 from stylegan_fast.training.folder import claimed, snapshot_path
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels, require_readable
 from stylegan_fast.training.schedule import Schedule, first_lod
-from stylegan_fast.training.settings import Settings, require_count
+from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.signals import deferred_signals
 from stylegan_fast.training.state import STATE_NAME, State, read_state, require_same, restore, tensors_of, write_state
 from stylegan_fast.training.team import team_of
@@ -66,8 +67,7 @@ def train(
         ranks: from `torchrun_ranks()`, to share each batch among processes. Only the first reads and writes `outdir`.
         settings: fields of `Settings`.
     """
-    require_count("kimg", kimg)
-    require_count("snapshot_kimg", snapshot_kimg)
+    kimg, snapshot_kimg = require_count("kimg", kimg), require_count("snapshot_kimg", snapshot_kimg)
     chosen, device, ranks = Settings(**settings), resolve_device(device), ranks or Ranks()
     images, folder = open_images(data), user_path(outdir)
     refuse_inside(folder / "reals.png", images.folders)  # the set would change, and the run could not resume

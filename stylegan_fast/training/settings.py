@@ -5,6 +5,7 @@ import math
 import re
 from typing import Any
 
+from stylegan_fast.batching import require_count
 from stylegan_fast.errors import InputError
 from stylegan_fast.latents import check_seed
 from stylegan_fast.training.augment import AUGMENTATIONS
@@ -55,7 +56,7 @@ class Settings:
         fields: dict[str, Any] = vars(self)
         given = {name for name, value in fields.items() if value is not None or getattr(Settings, name) is not None}
         for name in given & _LEAST_COUNTS.keys():
-            require_count(name, fields[name], _LEAST_COUNTS[name])
+            fields[name] = require_count(name, fields[name], _LEAST_COUNTS[name])
         for name in given.intersection(_AMOUNTS):
             valid = isinstance(fields[name], int | float) and 0 <= fields[name] < math.inf
             self._require(name, valid, "a finite number from 0 up")
@@ -77,8 +78,3 @@ class Settings:
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:
             raise InputError(f"{name} is {getattr(self, name)!r:.80}; expected {expected}")
-
-
-def require_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, int) or isinstance(value, bool) or value < least:
-        raise InputError(f"{name} is {value!r:.80}; expected a whole number from {least} up")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from stylegan_fast.batching import require_positive
 from stylegan_fast.data import ImageSet, open_images, refuse_overlap
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
@@ -61,8 +60,6 @@ class Tallier:
     ) -> None:
         if masks and segmenter is not None:
             raise InputError("ready masks need no segmenter; pass --masks (masks=) or --segmenter, not both")
-        if batch_size is not None:
-            require_positive("the batch size", batch_size)
         self.metric = SegmentationDistance(samples=samples, seed=seed, labels=labels)
         self.names = None if classes is None else class_names(classes)
         own = (
