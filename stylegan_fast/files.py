@@ -25,8 +25,13 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
         if not overwrite:
             refuse_existing(path)
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):  # a full disk's error names no file
+            error.filename = str(path)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # where it could not be made, this would fail too and hide why
+            partial.unlink()
 
 
 def write_file(path: Path, content: bytes | str, *, overwrite: bool = False) -> None:
@@ -44,10 +49,17 @@ def refuse_existing(path: Path) -> None:
 def check_outdir(outdir: str | os.PathLike[str], names: Iterable[str] = (), overwrite: bool = False) -> Path:
     """Refuses now, before any work, a folder in which the files `names` could not be written later."""
     folder = user_path(outdir)
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise InputError(f"{folder} is a file; --outdir (outdir=) takes a folder")
-    for name in () if overwrite else names:
-        refuse_existing(folder / name)
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not nearest.is_dir():
+        found = "a file" if nearest.exists() else "a broken link"
+        raise InputError(f"{nearest} is {found}, where a folder is needed; choose another place for the output")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"the folder {nearest} cannot be written to; choose another place for the output")
+    for name in names:
+        if (folder / name).is_dir():
+            raise InputError(f"{folder / name} is a folder; move it, or choose another place for the output")
+        if not overwrite:
+            refuse_existing(folder / name)
     return folder
 
 

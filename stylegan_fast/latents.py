@@ -72,9 +72,9 @@ def _runs(seeds: Any) -> Iterable[tuple[int, int]]:
 
 def _parse(text: str) -> Iterator[tuple[int, int]]:
     plain = re.sub(r"[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", text))
-    plain = " ".join(plain.split()).strip("[]").replace(" - ", "-")
-    if thousands := re.search(r"\b[1-9]\d{0,2},0\d\d\b", plain):
-        raise InputError(f"seeds: {thousands[0]!r} could be one number or two; write it without the comma or the zeros")
+    plain = " ".join(re.sub(r"[][(){}\ufeff]", " ", plain).split()).replace(" - ", "-")
+    if thousands := re.search(r"\b[1-9]\d{0,2}(,0\d\d| 000)\b", plain):
+        raise InputError(f"seeds: {thousands[0]!r} could be one number or two; write it as one, or drop the zeros")
     for item in re.findall(r"[^,;\s]+", plain):
         if not (match := re.fullmatch(r"(\d{1,20})(?:-(\d{1,20}))?", item)):
             raise InputError(f"seeds: {item!r:.40} is neither a whole number from 0 up nor a range like 0-99")

@@ -1,6 +1,7 @@
 """The `stylegan-fast` command. Each command's module imports PyTorch only when it runs."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ from stylegan_fast.cli.metrics import metrics
 from stylegan_fast.cli.missing import missing
 from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
-from stylegan_fast.cli.repeats import NoRepeats
+from stylegan_fast.cli.parsing import StrictCommand
 from stylegan_fast.cli.sample import sample
 from stylegan_fast.cli.segstats import segstats
 from stylegan_fast.cli.sweep import sweep
@@ -45,7 +46,7 @@ for command in (
     info,
     doctor,
 ):
-    app.command(cls=NoRepeats)(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -61,7 +62,13 @@ def _root(
     """StyleGAN on fused Triton and CUDA kernels."""
 
 
+def _plain_warning(message: Warning | str, *_origin: object, **_line: object) -> str:
+    return f"warning: {str(message).removeprefix('stylegan-fast: ')}\n"
+
+
 def main() -> None:
+    warnings.formatwarning = _plain_warning
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # these name no file, and we name any that cannot be read
     try:
         app(prog_name="stylegan-fast")
     except Exception as error:
@@ -75,4 +82,6 @@ def main() -> None:
             sys.exit(f"error: out of memory ({cause}); choose a smaller network, image size or --batch-size")
         if not isinstance(error, InputError | OSError | BackendError | torch.OutOfMemoryError):
             raise
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            sys.exit(f"error: {error.filename}: {error.strerror}")
         sys.exit(f"error: {error}")

@@ -8,7 +8,9 @@ import typer
 from stylegan_fast.cli.info import NetworkOrArgument, Resolution
 from stylegan_fast.cli.options import Json, Overwrite
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import refuse_existing, user_path
+from stylegan_fast.files import check_outdir, user_path
+
+_OTHER_FORMATS = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".model", ".onnx")
 
 
 def convert(
@@ -28,8 +30,11 @@ def convert(
     source, output = given[0], user_path(given[1])
     if output.resolve() == user_path(source).resolve():
         raise InputError(f"{output} is the source, and converting keeps only its networks; choose another name")
-    if not overwrite and not output.is_dir():
-        refuse_existing(output)  # before a long download
+    if output.is_dir() or given[1].endswith("/"):
+        raise InputError(f"{given[1]} is a folder; give the file's name, such as {output / 'network.safetensors'}")
+    if output.suffix.lower() in _OTHER_FORMATS:  # another format is wanted, or the two arguments are swapped
+        raise InputError(f"{output} names another format; the output comes second, and is always a .safetensors file")
+    check_outdir(output.parent, [output.name], overwrite)  # before a long download
 
     from stylegan_fast import checkpoints
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from stylegan_fast.cli import options
+from stylegan_fast.files import check_outdir
 
 
 def invert(
@@ -41,6 +42,7 @@ def invert(
     from stylegan_fast.inversion.targets import open_targets
     from stylegan_fast.progress import progress_bar
 
+    check_outdir(outdir)
     method, targets = check_method(method), open_targets(images, skip_unreadable)  # before any download
     G = load_generator(network, device=device, precision=precision)
     with progress_bar("steps") as progress:

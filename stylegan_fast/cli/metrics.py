@@ -10,7 +10,7 @@ import typer
 from stylegan_fast.cli import options
 from stylegan_fast.cli.metric_options import with_metric_options
 from stylegan_fast.errors import InputError
-from stylegan_fast.files import refuse_existing, refuse_inside, user_path
+from stylegan_fast.files import check_outdir, refuse_inside, user_path
 
 
 @with_metric_options
@@ -47,12 +47,11 @@ def metrics(
         if not paths:
             raise InputError("--histogram draws path lengths; add a metric such as ppl_wend")
         refuse_inside(histogram, [*(generated or ()), *(evaluation["data"] or ())])
-        if not overwrite:
-            refuse_existing(histogram)
+        check_outdir(histogram.parent, [histogram.name], overwrite)
     if save_statistics is not None:
         if not (evaluation["data"] or evaluation["statistics"]):
             raise InputError("--save-statistics needs real images; pass --data")
-        user_path(save_statistics).mkdir(parents=True, exist_ok=True)
+        check_outdir(save_statistics).mkdir(parents=True, exist_ok=True)
     if evaluation["data"]:
         len(evaluator.bench.data)
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from stylegan_fast.cli import options
+from stylegan_fast.files import check_outdir
 
 
 def sample(
@@ -41,6 +42,7 @@ def sample(
     from stylegan_fast.sampling import torchrun_ranks, write_samples
 
     parsed = Seeds(",".join(seeds)) if seeds else None  # a typing mistake should not wait for a download
+    check_outdir(outdir)
     with torchrun_ranks() as ranks:
         G = load_generator(network, device=device, precision=precision)
         with rank_progress_bar("sampling", ranks.rank, ranks.size) as progress:

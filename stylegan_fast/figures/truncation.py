@@ -36,8 +36,10 @@ def truncate(
 
 
 def _parse(psis: str | Iterable[float]) -> list[float]:
+    if isinstance(psis, str) and ";" in psis and re.search(r"\d,\d", psis):
+        raise InputError(f"psis is {psis!r:.60}; write decimals with a point, like 1,0.5,0,-1")
     try:
-        items = re.findall(r"[^,;\s\[\]]+", re.sub("[\u2013\u2212]", "-", psis)) if isinstance(psis, str) else psis
+        items = re.findall(r"[^,;\s\[\]()]+", re.sub("[\u2013\u2212]", "-", psis)) if isinstance(psis, str) else psis
         values = [float(item) for item in items]
     except (ValueError, TypeError):
         raise InputError(f"psis is {psis!r:.60}; expected numbers like 1,0.5,0,-1") from None

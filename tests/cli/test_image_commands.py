@@ -1,6 +1,9 @@
 """The commands that make images pass each option on to the library."""
 
+import errno
 import json
+import os
+import warnings
 
 import numpy as np
 import pytest
@@ -82,12 +85,51 @@ def test_a_video(run):
         ("sample --latents absent.npz", "absent.npz"),
         ("interpolate --format avi", "strip, gif or mp4"),
         ("mix --outdir tiny.safetensors", "is a file"),
+        ("sample --seeds 0 --network absent.pkl --outdir tiny.safetensors/a/b", "tiny.safetensors is a file"),
+        ("sample --seeds 0 --outdir ''", "--outdir is empty"),
+        ("metrics --generated a --generated ''", "--generated is empty"),
+        ("truncate --psis '0,5;1,0'", "decimals with a point"),
+        ("convert demo network.pkl", "another format"),
+        ("convert demo new/", "new/network.safetensors"),
     ],
 )
 def test_a_mistake_is_one_line(run, line, cause):
     (message,) = run(line).splitlines()
     assert message.startswith("error: ")
     assert cause in message
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sample --network absent.pkl --seeds 0 --outdir locked/a",
+        "mix --network absent.pkl --outdir locked",
+        "invert absent.jpg --outdir locked",
+        "convert absent.pkl locked/a.safetensors",
+        "metrics --network absent.pkl --metrics ppl_wend --histogram locked/a.png",
+    ],
+)
+def test_a_read_only_folder_is_refused_before_any_work(run, line, tmp_path, monkeypatch):
+    (tmp_path / "locked").mkdir()
+    monkeypatch.setattr("os.access", lambda path, mode: not mode & os.W_OK)  # real permissions do not bind root
+    assert run(line).startswith("error: the folder locked cannot be written to")
+
+
+def test_a_failed_write_names_the_file_and_leaves_nothing(run, tmp_path, monkeypatch):
+    def fill_disk(image, path, *arguments, **options):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Image.Image, "save", fill_disk)
+    assert run(f"mix {TINY}") == "error: out/mix.png: No space left on device"
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_warning_is_one_line(run):
+    run("--version")
+    assert (
+        warnings.formatwarning(UserWarning("stylegan-fast: too few"), UserWarning, __file__, 1) == "warning: too few\n"
+    )
 
 
 def test_progress_reaches_a_log(capsys, monkeypatch):

@@ -1,4 +1,4 @@
-"""Refusing an option that is given twice, of which the parser would silently keep the last."""
+"""Refusing what the parser would silently misread: an option given twice, or an empty path."""
 
 from typing import Any
 
@@ -6,8 +6,11 @@ from typer.core import TyperCommand, TyperOption
 
 from stylegan_fast.errors import InputError
 
+# An unset shell variable gives an empty path, which pathlib takes for the working folder.
+_FOLDERS = ("outdir", "data", "generated", "statistics", "save_statistics")
 
-class NoRepeats(TyperCommand):
+
+class StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = [option for option in self.params if isinstance(option, TyperOption) and not option.multiple]
         try:
@@ -21,4 +24,7 @@ class NoRepeats(TyperCommand):
             if len(values := list(dict.fromkeys(given.get(option.name) or ()))) > 1:
                 names = "/".join([*option.opts, *option.secondary_opts])
                 raise InputError(f"{names} takes one value, but was given {values[0]!r} and {values[1]!r}; keep one")
+        for parameter in self.params:
+            if parameter.name in _FOLDERS and "" in (given.get(parameter.name) or ()):
+                raise InputError(f"{parameter.opts[0]} is empty; give a path, or . for the working folder")
         return super().parse_args(ctx, args)
