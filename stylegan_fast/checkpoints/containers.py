@@ -2,6 +2,7 @@
 
 import json
 import re
+import stat
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -132,6 +133,8 @@ def _check_zip(file: BinaryIO) -> None:
         check_size(sum(member.file_size for member in members))
         for member in members:  # torch.load does not, and would return damaged weights
             check_checksum(archive, member)
+            if member.file_size and member.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY:
+                raise zipfile.BadZipFile("a tensor is marked as a folder, and would be left uninitialised")
     file.seek(0)
 
 

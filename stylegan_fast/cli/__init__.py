@@ -1,5 +1,6 @@
 """The `stylegan-fast` command. Each command's module imports PyTorch only when it runs."""
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -67,6 +68,8 @@ def _plain_warning(message: Warning | str, *_origin: object, **_line: object) ->
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be shown must not fail a finished job
     warnings.formatwarning = _plain_warning
     warnings.filterwarnings("ignore", module=r"PIL\.")  # these name no file, and we name any that cannot be read
     try:

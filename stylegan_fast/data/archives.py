@@ -55,7 +55,7 @@ class Zip(_Archive):
         self._archive, self._lock = archive, threading.Lock()
         super().__init__(path, {member.filename.replace("\\", "/"): member for member in archive.infolist()})
         images = set(self._members)
-        unread = [member for member in archive.infolist() if member not in images and not member.is_dir()]
+        unread = [member for member in archive.infolist() if member not in images and member.file_size]
         check_listing(archive, unread[:_MAX_CHECKED])
 
     def digest(self) -> bytes:

@@ -27,6 +27,13 @@ def test_a_changed_bit_in_a_torch_zip_never_gives_other_weights(tmp_path):
     assert outcomes == {truth, str(path)}
 
 
+def test_a_tensor_marked_as_a_folder_is_refused(tmp_path):
+    damaged = bytearray(saved(state_dict("ganseeing"), tmp_path / "a.pth").read_bytes())
+    damaged[damaged.rindex(b"a/data/1") - 8] |= 0x10  # its attributes, in the list at the zip's end
+    (tmp_path / "a.pth").write_bytes(damaged)
+    assert "damaged" in refusal(tmp_path / "a.pth")
+
+
 def test_a_torch_zip_without_checksums_loads(tmp_path):
     with config.patch({"save.compute_crc32": False}):
         bare = saved(state_dict("ganseeing"), tmp_path / "bare.pth")

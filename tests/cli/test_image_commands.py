@@ -125,6 +125,10 @@ def test_a_failed_write_names_the_file_and_leaves_nothing(run, tmp_path, monkeyp
     assert not list((tmp_path / "out").iterdir())
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(run):
+    assert run(f"mix {TINY} --outdir caf\udce9") == "caf\\udce9/mix.png\n"
+
+
 def test_a_warning_is_one_line(run):
     run("--version")
     assert (
