@@ -68,7 +68,8 @@ def train(
 
     del arguments["data"], arguments["skip_unreadable"], arguments["as_json"]
     with torchrun_ranks() as ranks:
-        report = training.train(open_images(data, skip_unreadable=skip_unreadable), ranks=ranks, **arguments)
+        images = open_images(data, skip_unreadable=skip_unreadable, ranks=ranks)
+        report = training.train(images, ranks=ranks, **arguments)
     if ranks.rank == 0:
         summary = f"{report.snapshot}: {report.kimg:g} kimg, lod {report.lod:.3g}, {report.skipped} updates skipped"
         print(json.dumps(report._asdict(), default=str) if as_json else summary)

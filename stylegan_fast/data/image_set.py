@@ -19,7 +19,8 @@ from stylegan_fast.data.folders import Files
 from stylegan_fast.data.pixels import MODES, to_pixels
 from stylegan_fast.data.store import Store, blaming
 from stylegan_fast.errors import InputError, UnreadableImageError
-from stylegan_fast.progress import progress_bar
+from stylegan_fast.progress import rank_progress_bar
+from stylegan_fast.ranks import Ranks
 
 MAX_WORKERS = 32
 _SIZE_PROBES = 32
@@ -102,8 +103,11 @@ class ImageSet:
 
         return _in_order(self._mask, range(len(self)) if indices is None else indices)
 
-    def readable(self, as_masks: bool = False) -> "ImageSet":
-        """This set without the images that cannot be decoded. Finding them takes a pass over all, made only once."""
+    def readable(self, as_masks: bool = False, ranks: Ranks | None = None) -> "ImageSet":
+        """This set without the images that cannot be decoded. Finding them takes a pass over all, made only once.
+
+        `ranks` share that pass, and must all make this call.
+        """
         if self.checked:
             return self
 
@@ -114,12 +118,15 @@ class ImageSet:
                 return str(error)
             return None
 
-        skipped = {}
-        with progress_bar("Checking images") as progress:
-            for index, message in enumerate(_in_order(problem, range(len(self)))):
+        ranks = ranks or Ranks()
+        share, found = range(ranks.rank, len(self), ranks.size), []
+        with rank_progress_bar("Checking images", ranks.rank, ranks.size) as progress:
+            for at, message in enumerate(_in_order(problem, share)):
                 if message is not None:
-                    skipped[index] = message
-                progress(index + 1, len(self))
+                    found.append((share[at], message))
+                if progress is not None:
+                    progress(at + 1, len(share))
+        skipped = dict(sorted(itertools.chain.from_iterable(ranks.exchange(found))))
         if len(skipped) == len(self):
             raise UnreadableImageError(f"no image in {self.description} can be read; {skipped[0]}")
         return ImageSet(self._stores, self.description, skipped)

@@ -25,6 +25,7 @@ from stylegan_fast.data.outputs import Kind, without_outputs
 from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
 from stylegan_fast.errors import InputError, printable
 from stylegan_fast.files import user_path
+from stylegan_fast.ranks import Ranks
 
 _One: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor | Image.Image
 ImageSource: TypeAlias = _One | Iterable[_One] | ImageSet
@@ -33,15 +34,18 @@ _CONTAINER_SUFFIXES = (".zip", ".tar", ".npy", ".npz", ".mdb")
 _GRID = "grid.png"
 
 
-def open_images(source: ImageSource, *, skip_unreadable: bool = False, as_masks: bool = False) -> ImageSet:
+def open_images(
+    source: ImageSource, *, skip_unreadable: bool = False, as_masks: bool = False, ranks: Ranks | None = None
+) -> ImageSet:
     """A folder, archive, NumPy file, image file, glob, uint8 array or Pillow image, or several of these in order.
 
-    With `as_masks`, the images to skip are those that `ImageSet.masks` cannot read.
+    With `as_masks`, the images to skip are those that `ImageSet.masks` cannot read. `ranks` share the search for
+    them, and must all make this call.
     """
     images = source if isinstance(source, ImageSet) else _open(source)
     if skip_unreadable and not images.checked:
-        images = images.readable(as_masks)
-        if images.skipped:
+        images = images.readable(as_masks, ranks)
+        if images.skipped and not (ranks and ranks.rank):
             total = len(images) + len(images.skipped)
             summary = f"Skipped {len(images.skipped):,} of {total:,} images in {images.description}:"
             print(summary, *map(printable, images.skipped[:10]), sep="\n  ", file=sys.stderr)
