@@ -13,7 +13,7 @@ from benchmarks.cases import Case, Route
 from stylegan_kernels import backend_problems, best_backend
 
 SECONDS_A_ROUTE = 0.3 if meters.GPU else 0.5
-MIN_ROUNDS, MAX_ROUNDS = 3 if meters.GPU else 7, 30
+MIN_ROUNDS, MAX_ROUNDS = (3, 30) if meters.GPU else (7, 100)
 
 
 class Stopwatch:

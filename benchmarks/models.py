@@ -15,6 +15,7 @@ MODELS = {
     **{f"StyleGAN {size} px": {"widths": paper_widths(size)} for size in (32, 256, 512, 1024)},
     **{f"Progressive GAN {size} px": {"widths": paper_widths(size), **PROGRESSIVE} for size in (256, 1024)},
     "Narrow StyleGAN 1024 px": {"widths": (128, 128, 64, 64, 32, 32, 16, 16, 8)},
+    "Narrow StyleGAN 32 px": {"widths": (64, 64, 32, 32)},
     "Small StyleGAN 64 px": {"widths": (128, 128, 128, 64, 32)},
     "Grey StyleGAN 128 px, odd widths": {"widths": (200, 150, 100, 75, 50, 21), "img_channels": 1},
 }

@@ -19,7 +19,7 @@ from tests.metrics.features import random_inception
 from tests.metrics.test_frechet import from_rows
 from tests.support import random_generator, relative_error
 
-OUR_IMAGES, BASELINE_IMAGES, CHECKED_IMAGES = (2048, 32, 4) if GPU else (2, 1, 2)
+OUR_IMAGES, BASELINE_IMAGES, CHECKED_IMAGES = (2048, 32, 4) if GPU else (16, 4, 2)
 FEATURES = 2048 if GPU else 512
 
 

@@ -26,8 +26,9 @@ class Subject:
     def __init__(self, model, metric):
         self.G, self.lpips = random_generator(**MODELS[model]).to(DEVICE), random_lpips().to(DEVICE)
         self.metric, self.plain = sf.metrics.METRICS[metric], Textbook(self.G, self.lpips)
+        self.scale = 8 if self.G.img_resolution <= 64 else 1  # small images go in larger batches, on both routes
         self.exact = copy.deepcopy(self.plain).double()
-        self.pairs = pairs_of(self.metric, self.G, range(CHECKED_PAIRS))
+        self.pairs = pairs_of(self.metric, self.G, range(self.scale * CHECKED_PAIRS))
 
     def ours(self):
         def error(result):
@@ -35,12 +36,12 @@ class Subject:
             truth = torch.cat([self.exact.of_pairs(batch, self.metric) for batch in batches])
             return abs(result.values[:CHECKED_PAIRS].mean() / truth.mean().item() - 1)
 
-        run = functools.partial(sf.evaluate, self.G, self.metric, samples=OUR_PAIRS, lpips=self.lpips)
-        return Route(run, error, MEAN_BOUND if GPU else PAIR_BOUND, OUR_PAIRS)
+        run = functools.partial(sf.evaluate, self.G, self.metric, samples=self.scale * OUR_PAIRS, lpips=self.lpips)
+        return Route(run, error, MEAN_BOUND if GPU else PAIR_BOUND, self.scale * OUR_PAIRS)
 
     def eager(self, model=None):
         model, protocol = self.plain if model is None else model, (self.metric.space, self.metric.crop)
-        paths = [part[:BASELINE_PAIRS].float().to(DEVICE) for part in self.pairs[:3]]
+        paths = [part[: self.scale * BASELINE_PAIRS].float().to(DEVICE) for part in self.pairs[:3]]
         noise = [torch.empty(1, 1, size, size, device=DEVICE) for _, size in self.plain.streams]  # as the original
 
         def run():
@@ -52,7 +53,7 @@ class Subject:
             truth = self.exact(*(part[:TRUTH_BATCH].double() for part in paths), [m.double() for m in noise], *protocol)
             return abs(lengths[:TRUTH_BATCH].mean() / truth.mean() - 1).item()
 
-        return Route(run, error, BASELINE_TOLERANCE, BASELINE_PAIRS)
+        return Route(run, error, BASELINE_TOLERANCE, self.scale * BASELINE_PAIRS)
 
     def compiled(self):
         torch.compiler.reset()

@@ -2,10 +2,7 @@
 
 import functools
 import io
-import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -15,6 +12,7 @@ from PIL import Image
 from benchmarks.cases import Case, Route
 from benchmarks.meters import DEVICE, GPU
 from benchmarks.plain import PlainGenerator, plain_uint8
+from benchmarks.processes import python
 from stylegan_fast import load_generator
 from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.models.config import paper_widths
@@ -140,11 +138,6 @@ ROUTES = {route.__name__: route for route in (ours, eager, model, disk)}
 )
 def test_sample(measure, folder, extension, route):
     measure(Case(TABLE, f"To .{extension}"), ROUTES[route](folder, extension), once=True)
-
-
-def python(*arguments, **variables):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
-    return subprocess.check_output([sys.executable, *map(str, arguments)], env=environment, text=True)
 
 
 @pytest.mark.parametrize("route", ["ours"])

@@ -46,9 +46,6 @@ def require_count(name: str, value: Any, least: int = 1, most: float = math.inf)
     return int(number)
 
 
-require_positive = require_count
-
-
 def to_device(batch: np.ndarray, device: torch.device) -> Tensor:
     """From pinned memory, a copy to a GPU does not make the host wait for the work that is queued there."""
     values = torch.from_numpy(batch if batch.flags.writeable else batch.copy())

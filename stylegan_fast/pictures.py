@@ -4,7 +4,7 @@ import io
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 if TYPE_CHECKING:
@@ -27,6 +27,13 @@ def to_pillow(image: np.ndarray) -> Image.Image:
 def chart_image(figure: "Figure") -> Image.Image:
     figure.savefig(drawn := io.BytesIO(), format="png")
     return Image.open(drawn).convert("RGB")
+
+
+def marked_png(figure: Image.Image) -> bytes:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", FIGURE_MARK)
+    figure.save(file := io.BytesIO(), "PNG", pnginfo=text)
+    return file.getvalue()
 
 
 def shortened(label: str, length: int) -> str:

@@ -44,6 +44,12 @@ def empty(like: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tens
 
 
 @triton.jit
+def inverse_length(x: tl.tensor, channels: tl.tensor) -> tl.tensor:
+    """The pixel norm's factor for a [pixels, all channels] tile."""
+    return tl.rsqrt(tl.sum(x * x, 1) / channels + _EPSILON)[:, None]
+
+
+@triton.jit
 def load_activation(
     pointers: tl.tensor,
     inside: tl.tensor,
@@ -58,7 +64,7 @@ def load_activation(
     mask = inside[:, None] & real[None, :]
     x = tl.load(pointers, mask, 0.0).to(tl.float32)
     if PIXEL_NORM:
-        x *= tl.rsqrt(tl.sum(x * x, 1) / channels + _EPSILON)[:, None]
+        x *= inverse_length(x, channels)
     if affine is not None:
         scale, shift = _load_affine(affine, sample, channel, channels)
         x = tl.where(mask, x * scale + shift, 0.0)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from stylegan_fast.batching import in_batches, require_positive
+from stylegan_fast.batching import in_batches, require_count
 from stylegan_fast.data.decoding import MAX_PIXELS
 from stylegan_fast.data.folders import Files
 from stylegan_fast.data.pixels import MODES, to_pixels
@@ -86,8 +86,8 @@ class ImageSet:
         self, batch_size: int, size: int | None = None, indices: Iterable[int] | None = None, channels: int = 3
     ) -> Iterator[np.ndarray]:
         """New uint8 arrays [n, size, size, channels], in the order of `indices`, which is read a little ahead."""
-        require_positive("the batch size", batch_size)
-        side = self.size if size is None else require_positive("the image size", size)
+        require_count("the batch size", batch_size)
+        side = self.size if size is None else require_count("the image size", size)
         if side**2 > MAX_PIXELS:
             raise InputError(f"the image size is {side}; the limit is {int(MAX_PIXELS**0.5)}")
         if channels not in MODES:

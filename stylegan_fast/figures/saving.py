@@ -8,22 +8,20 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from PIL import GifImagePlugin, Image, PngImagePlugin
+from PIL import GifImagePlugin, Image
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.extras import import_extra
 from stylegan_fast.files import atomic_path, user_path
-from stylegan_fast.pictures import FIGURE_MARK
+from stylegan_fast.pictures import FIGURE_MARK, marked_png
 
 _MAX_FPS = {".gif": 50, ".mp4": 240}  # browsers slow a GIF down if its frames are shorter than 20 ms
 
 
 def save_figure(figure: Image.Image, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Writes a .png file, whole or not at all, marked so that no image set takes it for one of its images."""
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Software", FIGURE_MARK)
     with _writing(path, [".png"], overwrite) as partial:
-        figure.save(partial, "PNG", pnginfo=text)
+        partial.write_bytes(marked_png(figure))
 
 
 def save_video(

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
 
 from stylegan_fast.checkpoints.containers import Checkpoint
 from stylegan_fast.checkpoints.reading import check_storage
@@ -89,8 +90,7 @@ def _convolution(state: State, name: str, norm: str, stride: int, padded: bool =
     if state.matching(rf"{norm}\."):
         keys = "weight", "bias", "running_mean", "running_var"
         gain, shift, mean, variance = (state.take(f"{norm}.{key}", 1).float() for key in keys)
-        gain = gain * (variance + NORM_EPSILON).rsqrt()
-        weight, bias = weight * gain[:, None, None, None], (bias - mean) * gain + shift
+        weight, bias = fuse_conv_bn_weights(weight, bias, mean, variance, NORM_EPSILON, gain, shift)
     conv = nn.Conv2d(inputs, outputs, size, stride, size // 2 if padded else 0, device="meta")
     conv.weight, conv.bias = nn.Parameter(weight.detach()), nn.Parameter(bias.detach())
     return conv

@@ -1,11 +1,13 @@
 """Each image's folder of results, and the record that lets a later run skip it and never mix with it."""
 
 import collections
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stylegan_fast.data.outputs import Kind, recorded_kind
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import refuse_existing
 from stylegan_fast.records import RecordFile
@@ -31,7 +33,8 @@ def folder_names(names: Sequence[str], digests: Sequence[str]) -> list[str]:
 
 def is_output(path: Path, outdir: Path) -> bool:
     """Whether an earlier run wrote this image, which a search of the folder around `outdir` then finds."""
-    return path.name in OUTPUTS and path.with_name(RECORD).is_file() and path.resolve().is_relative_to(outdir.resolve())
+    ours = recorded_kind(path.as_posix(), os.path.isfile) is Kind.INVERSION
+    return ours and path.resolve().is_relative_to(outdir.resolve())
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:

@@ -1,7 +1,6 @@
 """What a network's architecture is, apart from its weights."""
 
 import dataclasses
-import math
 from typing import Any
 
 from stylegan_fast.errors import InputError
@@ -160,4 +159,5 @@ def _is_count(value: Any, least: int) -> bool:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, int | float) and -math.inf < value < math.inf
+    """One that PyTorch takes as a factor."""
+    return isinstance(value, int | float) and abs(value) < (2**63 if isinstance(value, int) else 3e38)

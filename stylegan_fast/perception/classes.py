@@ -90,17 +90,16 @@ def _from_json(found: Any) -> list[str]:
 
 def _from_lines(lines: list[str], is_table: bool) -> list[str]:
     """One name a line, or a table in which each name has its class's number."""
-    lines = [line.strip() for line in lines]
-    first = next((at for at, line in enumerate(lines) if line), 0)
-    if not (lines := lines[first:]) or not all(lines):
-        raise InputError("it should have a name on every line, since a line's place is its class")
+    filled = {number: line.strip() for number, line in enumerate(lines, 1) if re.search(r"[^\s,;]", line)}
+    if not (lines := list(filled.values())):
+        raise InputError("it names no class")
     delimiter = "\t" if "\t" in lines[0] else ";" if lines[0].count(";") > lines[0].count(",") else ","
     rows = [[cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))] for line in lines]
     header = rows[0] if len(rows[0]) > 1 else lines[0].split()
     id_column, name_column = (
         [at for at, cell in enumerate(header) if re.fullmatch(words, cell.lower())] for words in (_IDS, _NAMES)
     )
-    places = [f"line {first + at + 1} ({line!r:.40})" for at, line in enumerate(lines)]
+    places = [f"line {number} ({line!r:.40})" for number, line in filled.items()]
     if has_header := len(id_column) == len(name_column) == 1:
         rows = rows if len(rows[0]) > 1 else [line.split(None, len(header) - 1) for line in lines]
     elif not is_table and delimiter != "\t":  # here a comma may belong to a name, as in "car, auto"
@@ -108,6 +107,8 @@ def _from_lines(lines: list[str], is_table: bool) -> list[str]:
         rows = [[cell for cell in row if cell] for row in rows]
         rows = rows if 2 * sum(len(row) > 1 for row in rows) >= len(rows) else [[line] for line in lines]
     if all(len(row) == 1 for row in rows):
+        if max(filled) - min(filled) >= len(filled):
+            raise InputError("it should have a name on every line, since a line's place is its class")
         if re.fullmatch(f"{_NAMES}|{_IDS}|#.*", rows[0][0].lower()):
             raise InputError(f"{places[0]} may be a header or class 0; remove it, or number the lines: 0,wall")
         return [row[0] for row in rows]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder, download
@@ -99,10 +100,10 @@ class _FoldedConv(nn.Module):
     def __init__(self, conv: Conv, stored: Mapping[str, Tensor]) -> None:
         super().__init__()
         gain, shift, mean, variance = (stored[f"{conv.name}.bn.{name}"].double() for name in _NORM)
-        gain = gain / (variance + NORM_EPSILON).sqrt()
-        weight = stored[f"{conv.name}.conv.weight"] * gain[:, None, None, None]
-        self.register_buffer("weight", weight.float().contiguous(memory_format=torch.channels_last))
-        self.register_buffer("bias", (shift - mean * gain).float())
+        weight = stored[f"{conv.name}.conv.weight"].double()
+        weight, bias = fuse_conv_bn_weights(weight, None, mean, variance, NORM_EPSILON, gain, shift)
+        self.register_buffer("weight", weight.detach().float().contiguous(memory_format=torch.channels_last))
+        self.register_buffer("bias", bias.detach().float())
         self.conv, self.padding = conv, [side // 2 * conv.padded for side in conv.kernel]
 
     def forward(self, x: Tensor) -> Tensor:

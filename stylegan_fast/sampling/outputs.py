@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from stylegan_fast.batching import require_positive
+from stylegan_fast.batching import require_count
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import atomic_path
 from stylegan_fast.sampling.encoding import check_channels, write_jpeg, write_png
@@ -164,7 +164,7 @@ class Grid(Output):
         height, width, channels = shape
         check_channels(channels, "png")
         self.block = len(source)
-        self.columns = math.isqrt(self.block - 1) + 1 if columns is None else require_positive("columns", columns)
+        self.columns = math.isqrt(self.block - 1) + 1 if columns is None else require_count("columns", columns)
         self.columns = min(self.columns, self.block)
         rows = -(-self.block // self.columns)
         if rows * self.columns * height * width > MAX_PICTURE_PIXELS:

@@ -14,7 +14,7 @@ from stylegan_fast.errors import InputError, NonFiniteImageError
 from stylegan_fast.latents import SeedsLike, one_hot_labels
 from stylegan_fast.models.arguments import checked_psi
 from stylegan_fast.models.generator import Generator, require_generator
-from stylegan_fast.models.noise import NOISE_MODES
+from stylegan_fast.models.noise import check_noise_mode
 from stylegan_fast.sampling.sources import SeededLatents, Source, choose_source
 from stylegan_kernels.deferred import wide_dtype
 
@@ -33,8 +33,7 @@ class Look:
         checked_psi(self.truncation_psi)
         if self.truncation_cutoff is not None and self.truncation_cutoff < 0:
             raise InputError(f"the truncation cutoff is {self.truncation_cutoff}; expected a number of layers")
-        if self.noise_mode not in NOISE_MODES:
-            raise InputError(f"the noise mode is {self.noise_mode!r}; choose {', '.join(NOISE_MODES)}")
+        check_noise_mode(self.noise_mode)
         if space == "z":
             one_hot_labels(self.label, G.c_dim, 0)
         elif self.label is not None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stylegan_fast.batching import choose_batch_size, in_batches, require_positive
+from stylegan_fast.batching import choose_batch_size, in_batches, require_count
 from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
@@ -77,7 +77,7 @@ def write_samples(
     look.check(G, source.space)
     batch_size, shape = choose_batch_size(G, batch_size), (G.img_resolution, G.img_resolution, G.img_channels)
     output = choose_output(format, user_path(outdir), source, shape, quality, shard_size, columns)
-    workers = min(output.max_workers, os.cpu_count() or 1) if workers is None else require_positive("workers", workers)
+    workers = min(output.max_workers, os.cpu_count() or 1) if workers is None else require_count("workers", workers)
     settings = _settings(G, look) | output.settings
     if not all(is_plain(module, type(module)) for module in G.modules()):
         # Nothing can tell what a hook does, so no other run has these settings.

@@ -1,7 +1,6 @@
 """A whole sweep: what is left to do, which rank does it, and what is written at the end."""
 
 import contextlib
-import io
 import json
 import os
 import secrets
@@ -22,6 +21,7 @@ from stylegan_fast.metrics.bench import ProgressBars
 from stylegan_fast.metrics.evaluation import AnyMetric
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.perception.functions import ONE_OFF
+from stylegan_fast.pictures import marked_png
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.sweeping.finding import Entry, find_checkpoints
 from stylegan_fast.sweeping.folder import CSV, CURVES, REPORT, RESULTS, Folder
@@ -139,9 +139,8 @@ def _publish(found: Sweep, folder: Folder) -> None:
     from stylegan_fast.sweeping.report import render_report
 
     folder.write(CSV, found.to_csv().encode("utf-8-sig", "replace"))  # without the mark, Excel garbles accents
-    draw_curves(found).save(curves := io.BytesIO(), "PNG")
-    folder.write(CURVES, curves.getvalue())
-    folder.write(REPORT, render_report(found, curves.getvalue(), folder).encode(errors="replace"))
+    folder.write(CURVES, curves := marked_png(draw_curves(found)))
+    folder.write(REPORT, render_report(found, curves, folder).encode(errors="replace"))
 
 
 def _on_all(ranks: Ranks, work: Callable[[], T]) -> T:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.checkpoints.containers import open_checkpoint, write_tensors
+from stylegan_fast.checkpoints.native import TRAINING_KEY
 from stylegan_fast.checkpoints.sources import blaming
 from stylegan_fast.errors import InputError
 from stylegan_fast.records import versioned
@@ -15,7 +16,7 @@ from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.trainer import Counters, Trainer
 
 STATE_NAME = "training-state.safetensors"  # a name that `sweep` passes over
-KEY, VERSION = "stylegan-fast training", 1
+VERSION = 1
 
 
 class State(NamedTuple):
@@ -28,14 +29,14 @@ class State(NamedTuple):
 
 def write_state(path: Path, state: State) -> None:
     header: dict[str, Any] = {"version": VERSION, **state._asdict()}
-    write_tensors(path, header.pop("tensors"), KEY, header, overwrite=True)
+    write_tensors(path, header.pop("tensors"), TRAINING_KEY, header, overwrite=True)
 
 
 def read_state(path: Path) -> State:
     with blaming(path):
         file = open_checkpoint(path)
         damaged = "the file is damaged, or is not a training state"
-        with versioned(file.metadata.get(KEY, ""), VERSION, damaged) as header:
+        with versioned(file.metadata.get(TRAINING_KEY, ""), VERSION, damaged) as header:
             counters = dataclasses.asdict(Counters(**header["counters"]))
             return State(dict(header["settings"]), counters, [*header["log"]], dict(header["sums"]), file.tensors)
 

@@ -8,8 +8,8 @@ from torch.utils.serialization import config
 
 import stylegan_fast as sf
 from stylegan_fast.checkpoints.containers import write_tensors
+from stylegan_fast.checkpoints.native import TRAINING_KEY
 from stylegan_fast.fingerprints import network_fingerprint
-from stylegan_fast.training.state import KEY as TRAINING_KEY
 from tests.checkpoints.support import images, load, refusal, saved, state_dict
 
 

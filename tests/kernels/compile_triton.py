@@ -28,18 +28,31 @@ from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic
 from stylegan_fast.perception.comparison import Comparison, ImagePairs, VggStage
 from stylegan_fast.perception.vgg_weights import STAGES, vgg_shapes
 
+# Of one multiprocessor, from the CUDA programming guide: KB of shared memory, warps and blocks.
+LIMITS = {80: (164, 64, 32), 86: (100, 48, 16), 90: (228, 64, 32)}
+
+
+def resident_blocks(metadata, registers):
+    """Each quarter of a multiprocessor deals out 16,384 registers, 256 at a time. A block reserves one more KB."""
+    shared, warps, blocks = LIMITS[metadata.target.arch]
+    warps = min(warps, 4 * (64 // triton.cdiv(registers, 8)))
+    return min(blocks, warps // metadata.num_warps, shared * 1024 // (metadata.shared + 1024))
+
 
 def describe(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
-    ptx = kernel.asm["ptx"]
+    ptx, registers = kernel.asm["ptx"], int(re.search(r"REG:(\d+)", usage)[1])
     return {
         "name": kernel.name,
         "constants": [value for value in kernel.src.constants.values() if value is not None],
         "shared": kernel.metadata.shared,
-        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "registers": registers,
+        "warps": kernel.metadata.num_warps,
+        "resident_blocks": resident_blocks(kernel.metadata, registers),
+        "shuffles": ptx.count("shfl.sync"),
         "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
         "wgmma_reads_registers": bool(re.search(r"wgmma\.mma_async[^;]*\},\s*\{", ptx)),
         "features": [word for word in ("tf32", "wgmma", "mma.sync", "cp.async", "atom.") if word in ptx],

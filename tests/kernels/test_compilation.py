@@ -53,6 +53,9 @@ def test_triton_kernels(capability):
         assert not kernel["wgmma_reads_registers"], kernel  # Triton would overwrite them while it runs
     widest = next(kernel for kernel in kernels if kernel["name"] == "conv_kernel")
     assert {"cp.async", "wgmma" if capability == 90 else "mma.sync"} <= set(widest["features"])
+    if capability == 90:  # one block's epilogue is short, and hides behind the other's products
+        assert widest["resident_blocks"] == 2
+        assert widest["shuffles"] <= 32
 
 
 @CAPABILITIES

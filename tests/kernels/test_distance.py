@@ -1,5 +1,7 @@
 """The feature distance and its gradient, against two plain float64 evaluations and autograd."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -77,6 +79,23 @@ def test_gradient(backend, shape, step, dtype, far, reader):
     gradient = feature_gradient(x, onward, *distance, far=far, backend=backend)
     assert gradient.dtype == dtype
     assert relative_error(gradient, torch.autograd.grad(loss, inputs[far])[0]) < ROUNDING[dtype]
+
+
+@given(st.integers(2, 11), st.integers(2, 5), st.integers(1, 60), st.booleans())
+def test_bands_meet_without_seams(height, width, band_values, pool):
+    x, weight = random_pair((2, 3, height, width), 0.5, torch.float32), randn(3)
+    onward, upstream = randn(2, 3, height // 2, width // 2) if pool else None, randn(2, height, width)
+
+    def results():
+        distances, pooled = feature_distance(x, weight, pool=pool, backend="reference")
+        gradients = [
+            feature_gradient(x, *terms, backend="reference") for terms in ([onward, weight, upstream], [x.raw])
+        ]
+        return distances, pooled and pooled.pair(), gradients
+
+    whole = results()
+    with mock.patch("stylegan_kernels.distance.reference.BAND_VALUES", band_values):
+        torch.testing.assert_close(results(), whole)
 
 
 @BACKENDS

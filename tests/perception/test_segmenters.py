@@ -204,6 +204,7 @@ def test_modules_of_equal_weights_differ_by_their_settings():
         ("names.json", '[{"id": 1, "name": "tall tree"}, {"id": 0, "name": "none"}]'),
         ("names.JSON", '["none", "tall tree"]'),
         ("config.json", '{"id2label": {"1": "tall tree", "0": "none"}}'),
+        ("gaps.csv", "id,name\n0,none\n\n1,tall tree\n,\n"),
         ("labels.json", '{"object": ["-", "tall tree"], "material": ["-"]}'),
     ],
 )
@@ -224,6 +225,8 @@ def test_commas_and_numbers_may_belong_to_names(tmp_path):
         ("a.csv", "name\nwall\nsky", "line 1 .* may be a header"),
         ("a.csv", "Nummer,Klasse\n0,wall", "line 1 .* number and its name"),
         ("a.csv", "id,name\n0,wall\n1,car,auto", "line 3 "),
+        ("a.txt", "wall\n\nsky", "a name on every line"),
+        ("a.csv", "id,name\n\n0,wall\n,\n0,sky", "line 5 .* again"),
         ("a.txt", "0 wall\n1 sky\nfloor", "line 3 "),
         ("a.txt", "0,wall\n0,sky", "line 2 .* class 0 again"),
         ("a.txt", "Idx\tName\n1\twall\n2\tsky", "line 3 .* class 0, which has no name"),

@@ -14,12 +14,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import stylegan_fast as sf
+from stylegan_fast.checkpoints.native import TRAINING_KEY
 from stylegan_fast.data import open_images
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.training import loop, reals, reports
 from stylegan_fast.training.folder import claimed
 from stylegan_fast.training.schedule import Schedule
-from stylegan_fast.training.state import KEY, STATE_NAME, read_state, tensors_of
+from stylegan_fast.training.state import STATE_NAME, read_state, tensors_of
 from stylegan_fast.training.trainer import Trainer
 from tests.support import ROOT, tiny_generator
 from tests.training.support import EVERYTHING, SMALL, assert_same_state, pictures
@@ -169,7 +170,7 @@ def test_a_version_1_state_still_resumes(tmp_path, monkeypatch):
 def test_a_newer_or_damaged_state_is_refused_by_name(tmp_path):
     whole, path = (PINNED / STATE_NAME).read_bytes(), tmp_path / STATE_NAME
     for damaged, message in (
-        (safetensors.torch.save({}, {KEY: '{"version": 2}'}), "version 2.*upgrade"),
+        (safetensors.torch.save({}, {TRAINING_KEY: '{"version": 2}'}), "version 2.*upgrade"),
         (safetensors.torch.save({}), "not a training state"),
         (whole[:-9], "truncated"),
         (whole.replace(b'"Gs.mapping.w_avg"', b'"Gs.mapping.w_xxx"'), r"Gs\.mapping\.w_avg is missing"),

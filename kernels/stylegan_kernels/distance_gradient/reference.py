@@ -5,11 +5,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
-from stylegan_kernels.distance.reference import LENGTH_EPSILON, TINY, Points, length
+from stylegan_kernels.distance.reference import LENGTH_EPSILON, TINY, Points, in_bands, length
 from stylegan_kernels.weights import Weight
 
 
 def run(x: Deferred, onward: Tensor | None, weight: Weight | None, upstream: Tensor | None, far: bool) -> Tensor:
+    def band(top: int, bottom: int) -> list[Tensor]:
+        factor = 1 if weight is None else 2  # where a stage ends, `onward` is at the pooled map
+        later = None if onward is None else onward[:, :, top // factor : bottom // factor]
+        pull = None if upstream is None else upstream[:, top:bottom]
+        return [_gradient(x.window(slice(top, bottom)), later, weight, pull, far)]
+
+    return in_bands(band, x)[0]
+
+
+def _gradient(x: Deferred, onward: Tensor | None, weight: Weight | None, upstream: Tensor | None, far: bool) -> Tensor:
     points = Points.of(x)
     point = points.far() if far else points.near
     features, gradient = point.permute(0, 3, 1, 2), None if onward is None else onward.to(point.dtype)

@@ -6,15 +6,13 @@ The reference explains the arithmetic. Tiles hold every channel of their pixels,
 import triton
 import triton.language as tl
 
-from stylegan_kernels.deferred import PIXEL_NORM_EPSILON
-from stylegan_kernels.deferred_triton import empty, kernel_inputs, whole_pixel_tile
+from stylegan_kernels.deferred_triton import empty, inverse_length, kernel_inputs, whole_pixel_tile
 from stylegan_kernels.launching import launch
 from stylegan_kernels.layer.adain import load_style, style_rows
 from stylegan_kernels.layer.epilogue import blur_cover, load_vector
 from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
 
 TILES_PER_PROGRAM = 16  # leaves the merge a few thousand sums, and a 1024 px map enough programs
-_EPSILON = tl.constexpr(PIXEL_NORM_EPSILON)
 
 
 def run(call: GradientCall) -> LayerGradient:
@@ -68,11 +66,6 @@ def _load_row(
     return values
 
 
-@triton.jit
-def _inverse_length(raw: tl.tensor, channels: tl.tensor) -> tl.tensor:
-    return tl.rsqrt(tl.sum(raw * raw, 1) / channels + _EPSILON)[:, None]
-
-
 @triton.jit(do_not_specialize=["pixels", "span"])
 def gradient_sums_kernel(
     raw: tl.tensor,  # None if only the squares matter
@@ -99,7 +92,7 @@ def gradient_sums_kernel(
             x = tl.load(raw + start + at, mask, 0.0).to(tl.float32)
             level += gradient
             if PIXEL_NORM:
-                gradient *= _inverse_length(x, channels)
+                gradient *= inverse_length(x, channels)
             along += gradient * (x - mean)
         squares += gradient * gradient
     sums += (sample * tl.num_programs(0) + part) * 3 * channels + channel
@@ -200,7 +193,7 @@ def gradient_kernel(
         if norm is not None:
             gradient = tl.where(mask, gradient - (x - mean) * along - level, 0.0)
         if PIXEL_NORM:
-            inverse = _inverse_length(x, channels)
+            inverse = inverse_length(x, channels)
             normed = x * inverse
             gradient = (gradient - normed * (tl.sum(gradient * normed, 1) / channels)[:, None]) * inverse
         gradient = tl.where(x > 0, gradient, gradient * leak)

@@ -8,6 +8,7 @@ Progressive GAN, the clamp to [-1, 1] is in its code and not in the weights.
 from collections.abc import Mapping
 
 from torch import Tensor
+from torch.nn.utils import fuse_conv_bn_weights
 
 from stylegan_fast.checkpoints.formats.assembly import Layer, Scaling, assemble
 from stylegan_fast.checkpoints.state import State
@@ -29,9 +30,8 @@ def read(tensors: Mapping[str, Tensor]) -> Blueprint:
         scale, shift, mean, variance = norm
         if any(len(values) != len(kernel) for values in norm) or (variance < 0).any():
             raise CheckpointError(f"tensors {home}.* are not a batch norm of {len(kernel)} channels")
-        scale = scale / (variance + NORM_EPSILON).sqrt()
-        weight = _equalised(kernel * scale[:, None, None, None], Scaling())
-        return Layer(weight._replace(flip=index == 0), Weight(shift - mean * scale))
+        kernel, bias = fuse_conv_bn_weights(kernel, None, mean, variance, NORM_EPSILON, scale, shift)
+        return Layer(_equalised(kernel.detach(), Scaling())._replace(flip=index == 0), Weight(bias.detach()))
 
     return assemble(
         state,
