@@ -116,11 +116,11 @@ def test_a_read_only_folder_is_refused_before_any_work(run, line, tmp_path, monk
 
 
 def test_a_failed_write_names_the_file_and_leaves_nothing(run, tmp_path, monkeypatch):
-    def fill_disk(image, path, *arguments, **options):
+    def fill_disk(path, contents):
         path.touch()
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Image.Image, "save", fill_disk)
+    monkeypatch.setattr(type(tmp_path), "write_bytes", fill_disk)
     assert run(f"mix {TINY}") == "error: out/mix.png: No space left on device"
     assert not list((tmp_path / "out").iterdir())
 

@@ -23,8 +23,8 @@ def rows(model, **options):
 
 
 def test_samples_are_the_generators_own_at_its_own_precision():
-    model, (drawn,) = tiny_generator(), seeded_pairs(3, range(6), 8, 0)
-    ws = model.mapping(drawn.start)
+    model, (block,) = tiny_generator(), seeded_pairs(3, range(BLOCK), 8, 0)
+    drawn, ws = block.rows(slice(6)), model.mapping(block.start)[:6]  # metrics map whole blocks
     for model.precision in ("float32", "float16"):
         for floats in (False, True):
             images = model.synthesis(ws, noise_seeds=drawn.noise_seeds, uint8=not floats)
