@@ -98,8 +98,8 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
     found = sorted((match.replace(os.sep, "/") for match in found), key=natural_order)
     containers = [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
     kinds = classify_files(str(root), list(filter(is_image_name, found)))
-    pictures = without_outputs(str(root), kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not containers))
-    found = pictures or containers or [match for match in found if (root / match).is_dir()]
+    others = containers or [match for match in found if match not in kinds and (root / match).is_dir()]
+    found = without_outputs(str(root), kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not others)) or others
     if not found:
         raise InputError(f"{path} " + ("matches no images" if re.search(r"[*?]", str(path)) else "does not exist"))
     return [root / match for match in found]

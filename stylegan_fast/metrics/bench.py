@@ -18,6 +18,8 @@ from stylegan_fast.files import user_path
 from stylegan_fast.metrics.statistics import Arrays, Statistics, cached
 from stylegan_fast.progress import Progress
 
+MAX_BATCH = 256
+
 ProgressBars = Callable[[str], contextlib.AbstractContextManager[Progress | None]]
 T = TypeVar("T")
 
@@ -54,7 +56,9 @@ class Bench:
 
     def choose_batch_size(self, activation: int) -> int:
         """For images whose largest activation has that many values."""
-        return self.batch_size or power_of_two_within(largest_batch(self.device, activation))
+        # On a GPU these networks may store float32, where our generator stores float16.
+        values = activation if self.device.type == "cpu" else 2 * activation
+        return self.batch_size or power_of_two_within(min(MAX_BATCH, largest_batch(self.device, values)))
 
     @functools.cached_property
     def data(self) -> ImageSet:

@@ -7,10 +7,14 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from stylegan_fast.errors import InputError
+from stylegan_fast.fingerprints import fingerprint
+from stylegan_fast.models.arguments import as_tensor
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.synthesis import SynthesisNetwork
 from stylegan_fast.scopes import assigned, evaluating
@@ -118,8 +122,13 @@ class AnyGenerator:
 
 
 def described_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A synthesis's options among a result's settings, which are JSON."""
-    return {"synthesis_options": {name: repr(value) for name, value in options.items()}}
+    """A synthesis's options among a result's settings, which are JSON. A tensor's `repr` would leave values out."""
+
+    def hashed(values: Tensor | np.ndarray) -> str:
+        return f"{list(values.shape)} {fingerprint([as_tensor(values)])[:16]}"
+
+    shown = {name: tree_map_only((Tensor, np.ndarray), hashed, value) for name, value in options.items()}
+    return {"synthesis_options": {name: repr(value) for name, value in shown.items()}}
 
 
 def _unwrapped(G: Any) -> Callable[..., Any]:

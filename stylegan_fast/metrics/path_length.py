@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import math
 import numbers
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ from stylegan_fast.models.arguments import as_tensor
 from stylegan_fast.models.noise import choose_noise
 from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
 from stylegan_fast.perception.vgg_weights import VGG_VARIABLE
+from stylegan_fast.perception.weight_files import named_file
 
 VGG_SIZE = 256  # larger images are averaged down towards this
 EPSILONS = (1e-8, 1.0)  # below this, float64 cannot tell t + epsilon from t well enough
@@ -258,14 +259,14 @@ def lpips_identity(lpips: LPIPS) -> str:
 
 
 def _default_lpips(vgg: Source | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
-    return _kept_lpips(None if vgg is None else os.fspath(vgg), os.environ.get(VGG_VARIABLE), device, dtype, precision)
+    path = named_file(vgg, "vgg", VGG_VARIABLE)
+    stamp = None if path is None else (path.resolve(), path.stat().st_size, path.stat().st_mtime_ns)
+    return _kept_lpips(path, stamp, device, dtype, precision)
 
 
 @functools.lru_cache(maxsize=2)
-def _kept_lpips(
-    vgg: str | None, named_file: str | None, device: torch.device, dtype: torch.dtype, precision: str
-) -> LPIPS:
-    """`named_file` is only part of the key: `LPIPS` reads that variable itself."""
+def _kept_lpips(vgg: Path | None, version: Hashable, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
+    """`version` is only part of the key, so that a file that was replaced is read again."""
     with torch.inference_mode(False):
         return LPIPS(vgg_path=vgg, precision=precision).to(device, dtype)
 

@@ -122,3 +122,11 @@ def test_a_set_inside_the_other_is_refused(tmp_path):
             sf.metrics.compare_segmentations(real, generated, SEGMENTER)
     same = sf.evaluate(open_images(outer), "fsd", data=outer, segmenter=SEGMENTER, samples=5, real_samples="all")
     assert same.value == pytest.approx(0, abs=1e-6)
+
+
+def test_a_figure_does_not_displace_the_folders_that_a_pattern_finds(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (4, 4)).save(tmp_path / name / "photo.png")
+    save_figure(Image.new("RGB", (4, 4)), tmp_path / "mix.png")
+    assert len(open_images(tmp_path / "*")) == 2

@@ -97,3 +97,11 @@ def test_maps_drawn_together_equal_those_drawn_alone(maps):
     seeds = torch.tensor([3, 2**40])
     for together, one in zip(seeded_noises(seeds, maps), maps, strict=True):
         torch.testing.assert_close(together, seeded_noise(seeds, *one))
+
+
+def test_to_rgb_maps_over_its_bias():
+    x, weight, biases = randn(2, 5, 3, 3), randn(3, 5, 1, 1), randn(4, 3)
+    mapped = torch.vmap(lambda bias: to_rgb(x, weight, bias)[0])(biases)
+    torch.testing.assert_close(
+        mapped, torch.stack([to_rgb(x, weight, bias, backend="reference")[0] for bias in biases])
+    )

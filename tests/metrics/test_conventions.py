@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import stylegan_fast as sf
+from stylegan_fast.metrics.conventions import described_options
 from stylegan_fast.strict import strict_float32
 from tests.compat.test_acceleration import MODELS
 from tests.metrics.support import exact_distance, our_lengths, random_paths, true_lengths, worst_error
@@ -212,3 +213,11 @@ def test_noise_is_shared_on_a_gpu(lpips):
         model, "ppl2_wend", samples=9, lpips=lpips
     )
     assert torch.equal(torch.cuda.get_rng_state(), random)
+
+
+def test_options_that_differ_in_one_value_are_described_differently():
+    plain, spotted = torch.zeros(2, 64, 64)
+    spotted[30, 30] = 1e-6
+    described = [described_options({"noise": [None, map_], "lod": 1}) for map_ in (plain, spotted, spotted.numpy())]
+    assert described[0] != described[1] == described[2]
+    assert described[0]["synthesis_options"]["lod"] == "1"

@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ from stylegan_kernels import use_backend
 from tests.metrics.support import narrow_lpips, our_lengths, random_paths, small_generator, true_lengths, worst_error
 from tests.metrics.textbook import pairs_of, rotate
 from tests.models.test_precision import PROGRESSIVE
-from tests.perception.support import random_lpips, random_vgg_file
+from tests.perception.support import random_lpips, random_vgg, random_vgg_file
 from tests.support import GOLDEN, KERNEL_DEVICE, tiny_generator
 
 CONFIGS = [{}, PROGRESSIVE, {"c_dim": 3}, {"img_channels": 1}, {"lod": 1}, {"lod": 0.4}, {"mapping_widths": ()}]
@@ -243,3 +244,16 @@ def test_a_named_vgg_follows_the_generators_precision(precision):
         G.precision = lpips.precision = precision
     named = sf.evaluate(G, "ppl2_wend", samples=2, vgg=random_vgg_file())
     assert named == sf.evaluate(G, "ppl2_wend", samples=2, lpips=lpips)
+
+
+@pytest.mark.filterwarnings("ignore:.*ImageNet")
+def test_a_vgg_file_that_was_replaced_is_read_again(tmp_path):
+    path, values = tmp_path / "vgg.safetensors", []
+    for seed in (0, 1):
+        safetensors.torch.save_file(random_vgg(seed), path)
+        values.append(sf.evaluate(tiny_generator(), "ppl2_wend", samples=2, vgg=path).value)
+    assert (
+        values[0]
+        != values[1]
+        == sf.evaluate(tiny_generator(), "ppl2_wend", samples=2, lpips=sf.LPIPS(vgg_path=path)).value
+    )

@@ -74,3 +74,14 @@ def test_registered_layer_keeps_torchs_contract(backend):
     literal = describe((backend, call), tensors)
     results = torch.library.opcheck(torch.ops.stylegan_kernels.synthesis_layer, (tensors, literal))
     assert set(results.values()) == {"SUCCESS"}
+
+
+def test_a_layer_exports_with_any_batch():
+    class Layer(torch.nn.Module):
+        def forward(self, x, weight):
+            return ops.synthesis_layer(x, ops.Weight(weight, 0.5), backend="reference").activation()
+
+    x, weight = torch.randn(40, 8, 4, 4), torch.randn(8, 8, 3, 3)
+    shapes = {0: torch.export.Dim("batch", min=2, max=64)}, None
+    exported = torch.export.export(Layer(), (x[:2].clone(), weight), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(exported(x, weight), Layer()(x, weight))

@@ -42,6 +42,7 @@ def defer_adain(ys: Sequence[Tensor], moments: Tensor | None, call: LayerCall) -
             earlier, 0 if earlier is None else earlier.shape[1], options.risk_growth, risks if call.guarded else None,
             tiles, height * width, channels, float(options.epsilon),
             options.instance_norm, options.slope == 0, call.split, block_tiles, block_channels,
+            maxnreg=128,  # with no limit, ptxas spills on sm_86 to fit one more block
         )  # fmt: skip
     return call.result([y.permute(0, 3, 1, 2) for y in ys], affines, risks, norm)
 

@@ -3,6 +3,8 @@
 It rounds where the kernels round. A list of maps holds the values and, if there is a secant, the slopes.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,8 @@ def run(call: LayerCall) -> Deferred:
     if call.weight is None:
         return finish(lambda top, bottom: _unconvolved(x.window(slice(top, bottom)), bias, call), height, width, call)
     # The gain costs nothing in a deferred affine. Otherwise it scales the input or the weights, whichever is smaller.
-    on_input = call.dtype == wide_dtype(call.dtype) and (not x.is_bare or x.raw.numel() < call.weight.stored.numel())
+    smaller = math.prod(x.raw.shape[1:]) < call.weight.stored.numel()  # of one sample: an exported batch stays free
+    on_input = call.dtype == wide_dtype(call.dtype) and (not x.is_bare or smaller)
     gain, weight = (call.weight.gain, call.weight._replace(gain=1.0)) if on_input else (1.0, call.weight)
     # A transposed convolution flips its kernel, with no copy.
     transposed = call.options.upsample or weight.flip

@@ -21,7 +21,7 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
             scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
             matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
         images = matmul(matrix, raw.flatten(2))
-        images = (images * inverse_length(raw).flatten(2) if x.pixel_norm else images).add_(offset)
+        images = (images * inverse_length(raw).flatten(2) if x.pixel_norm else images) + offset
     images = images.unflatten(2, x.raw.shape[2:]).contiguous()
     values = images.detach().flatten(1)
     finite = (values.amax(1) < torch.inf) & (values.amin(1) > -torch.inf)

@@ -23,6 +23,7 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
     launch(rgb_kernel, triton.cdiv(height * width, block_pixels), batch)(
         raw, affine, *secant_inputs(x), weight.dense(), float(weight.gain), bias.dense(), float(bias.gain),
         images, risk, height * width, channels, colours, x.pixel_norm, block_pixels, block_channels,
+        maxnreg=128,  # with no limit, ptxas spills on sm_80 to fit one more block
     )  # fmt: skip
     return images, risk
 
