@@ -8,6 +8,7 @@ import math
 import threading
 import weakref
 from collections import deque
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -32,3 +33,9 @@ def reused_empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     loan = chosen.numpy()[:size]
     weakref.finalize(loan, spare_blocks.append, chosen)
     return torch.from_numpy(loan).view(dtype).view(shape)
+
+
+def reused_map(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """[N, C, H, W], channels-last."""
+    batch, channels, height, width = shape
+    return reused_empty((batch, height, width, channels), dtype).permute(0, 3, 1, 2)

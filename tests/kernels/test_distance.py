@@ -94,7 +94,7 @@ def test_bands_meet_without_seams(height, width, band_values, pool):
         return distances, pooled and pooled.pair(), gradients
 
     whole = results()
-    with mock.patch("stylegan_kernels.distance.reference.BAND_VALUES", band_values):
+    with mock.patch("stylegan_kernels.bands.BAND_VALUES", band_values):
         torch.testing.assert_close(results(), whole)
 
 

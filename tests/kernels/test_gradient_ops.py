@@ -57,7 +57,9 @@ def test_layer_gradient(backend, shape, norm, styled, half):
     check_layer(backend, shape, norm, styled, half)
 
 
-def test_large_maps_which_a_cpu_takes_one_at_a_time():
+@pytest.mark.parametrize("band_values", [2**12, 2**20])
+def test_large_maps_which_a_cpu_takes_one_at_a_time(band_values, monkeypatch):
+    monkeypatch.setattr("stylegan_kernels.bands.BAND_VALUES", band_values)
     check_layer("reference", (2, 16, 72, 33), {}, True, False)
     check_layer("reference", (1, 16, 65, 33), {}, False, True)
 

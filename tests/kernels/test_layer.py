@@ -108,6 +108,12 @@ def test_bands_meet_without_seams(options, upsample, norm, absent, band_rows, he
         check(arguments(3, 5, height, 5, options, torch.float64, batch, absent, norm), "reference")
 
 
+@pytest.mark.parametrize("most", [0, 2**20])
+def test_pools_and_convolutions_blur_alike(most, monkeypatch):
+    monkeypatch.setattr("stylegan_kernels.layer.reference.MAX_POOLED_VALUES", most)
+    check(arguments(3, 5, 4, 7, LayerOptions(upsample=True), torch.float64), "reference")
+
+
 @settings(max_examples=30)
 @given(
     OPTIONS,

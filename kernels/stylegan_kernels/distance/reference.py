@@ -7,21 +7,18 @@ Let the points x and y = x + h d have lengths n and m, and unit vectors u and v.
 Dividing by the greater length keeps this precise both for near points and where one of them is zero.
 """
 
-import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stylegan_kernels.backends import runs_plainly_on_cpu
+from stylegan_kernels.bands import in_bands
 from stylegan_kernels.deferred import Deferred, Secant, wide_dtype
 from stylegan_kernels.weights import Weight
 
 LENGTH_EPSILON = 1e-10  # added to a length before dividing by it, as LPIPS does
 TINY = 1e-30  # spares 0 / 0 where both points are zero
-BAND_VALUES = 2**19
 
 
 class Points(NamedTuple):
@@ -56,16 +53,6 @@ def length(x: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x, dim=3, keepdim=True)
 
 
-def in_bands(function: Callable[[int, int], list[Tensor]], x: Deferred) -> list[Tensor]:
-    """Joins the maps [N, C, H, W] that `function` makes from an even row to another. A CPU's stay in its cache."""
-    batch, channels, height, width = x.raw.shape
-    if not runs_plainly_on_cpu([x.raw]) or x.raw.numel() <= 2 * BAND_VALUES or height < 4:
-        return function(0, height)
-    tops = range(0, height - 1, 2 * max(1, BAND_VALUES // (2 * batch * channels * width)))
-    bands = [function(top, bottom) for top, bottom in itertools.pairwise([*tops, height])]
-    return [torch.cat(parts, 2) for parts in zip(*bands, strict=True)]
-
-
 def run(x: Deferred, weight: Weight, pool: bool) -> tuple[Tensor, Deferred | None]:
     def band(top: int, bottom: int) -> list[Tensor]:
         points = Points.of(x.window(slice(top, bottom)))
@@ -73,7 +60,7 @@ def run(x: Deferred, weight: Weight, pool: bool) -> tuple[Tensor, Deferred | Non
         return [distances[:, None], *[pooled.to(x.raw.dtype) for pooled in (_max_pool(points) if pool else ())]]
 
     assert x.secant is not None
-    distances, *pooled = in_bands(band, x)
+    distances, *pooled = in_bands(band, x.raw)
     return distances[:, 0], Deferred(
         pooled[0], risks=x.risks, secant=Secant(x.secant.step, pooled[1])
     ) if pool else None

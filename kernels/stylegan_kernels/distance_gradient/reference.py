@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stylegan_kernels.bands import in_bands
 from stylegan_kernels.deferred import Deferred
-from stylegan_kernels.distance.reference import LENGTH_EPSILON, TINY, Points, in_bands, length
+from stylegan_kernels.distance.reference import LENGTH_EPSILON, TINY, Points, length
 from stylegan_kernels.weights import Weight
 
 
@@ -16,7 +17,7 @@ def run(x: Deferred, onward: Tensor | None, weight: Weight | None, upstream: Ten
         pull = None if upstream is None else upstream[:, top:bottom]
         return [_gradient(x.window(slice(top, bottom)), later, weight, pull, far)]
 
-    return in_bands(band, x)[0]
+    return in_bands(band, x.raw)[0]
 
 
 def _gradient(x: Deferred, onward: Tensor | None, weight: Weight | None, upstream: Tensor | None, far: bool) -> Tensor:

@@ -6,12 +6,17 @@ It rounds where the kernels round. A list of maps holds the values and, if there
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from stylegan_kernels.backends import runs_plainly_on_cpu
 from stylegan_kernels.deferred import Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference_epilogue import finish
 from stylegan_kernels.strict import conv2d
+
+# On a CPU, the filters of a map this small are quicker as pools than as convolutions: 5% of a 64 px image.
+MAX_POOLED_VALUES = 2**17
 
 
 def run(call: LayerCall) -> Deferred:
@@ -68,9 +73,15 @@ def _convolve(x: Tensor, kernel: Tensor, transposed: bool, bias: Tensor | None, 
     # conv(up(x)) is a stride-2 transposed convolution with the kernel flipped, then a 2x2 box sum:
     # nine products for each input pixel instead of thirty-six.
     y = conv2d(x, kernel, stride=2, transposed=True)
-    before, after = (None, bias) if options.blur and not options.bias_before_blur else (bias, None)
-    y = box_sum(y, bias=before)
-    return blurred(y, after) if options.blur else y
+    if not options.blur:
+        return box_sum(y, bias=bias)
+    if options.bias_before_blur:
+        return blurred(box_sum(y, bias=bias))
+    if not runs_plainly_on_cpu([y]) or y.numel() > MAX_POOLED_VALUES:
+        return blurred(box_sum(y), bias)
+    y = F.avg_pool2d(y, 2, 1, divisor_override=1)
+    y = F.avg_pool2d(F.avg_pool2d(y, 2, 1, padding=1), 2, 1)  # the blur is two 2x2 means
+    return y if bias is None else y + bias[:, None, None]
 
 
 def box_sum(x: Tensor, gain: float = 1.0, bias: Tensor | None = None, padding: int = 0) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stylegan_kernels.backends import runs_plainly_on_cpu, tensors_in
 from stylegan_kernels.deferred import PIXEL_NORM_EPSILON, Deferred, pixel_norm
-from stylegan_kernels.host_memory import reused_empty
+from stylegan_kernels.host_memory import reused_map
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference_adain import defer_adain, measure, merge
 from stylegan_kernels.secant import leaky_relu_slope, normalised
@@ -33,13 +33,13 @@ def finish(rows: Rows, height: int, width: int, call: LayerCall) -> Deferred:
     if height > 2 * MIN_BAND_ROWS and runs_plainly_on_cpu(tensors_in(call)):
         band_rows = factor * max(MIN_BAND_ROWS, BAND_VALUES // max(1, row_values * factor))
         if height > 2 * band_rows:
-            return _in_bands(rows, (batch, height, width, channels), band_rows, call)
+            return _in_bands(rows, (batch, channels, height, width), band_rows, call)
     raws = [y.to(call.dtype) for y in _activate(rows(0, height), call.noise, call)]
     return defer_adain(raws, measure(raws, call) if call.needs_moments else None, call)
 
 
 def _in_bands(rows: Rows, shape: tuple[int, ...], band_rows: int, call: LayerCall) -> Deferred:
-    raws, height = [reused_empty(shape, call.dtype).permute(0, 3, 1, 2) for _ in range(call.points)], shape[1]
+    raws, height = [reused_map(shape, call.dtype) for _ in range(call.points)], shape[2]
     parts = []
     for top in range(0, height, band_rows):
         bottom = min(top + band_rows, height)

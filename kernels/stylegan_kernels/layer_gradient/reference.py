@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from stylegan_kernels.backends import runs_plainly_on_cpu
+from stylegan_kernels.bands import row_bands
 from stylegan_kernels.deferred import inverse_length, wide_dtype
+from stylegan_kernels.host_memory import reused_map
 from stylegan_kernels.layer.reference import blurred
 from stylegan_kernels.layer.reference_adain import SMALL_MAP, in_columns, map_mean
 from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
@@ -42,9 +44,12 @@ def _through_instance_norm(raw: Tensor, onward: Tensor, gain: Tensor, call: Grad
         along, level = _mean(onward * (raw - mean)) * inverse, _mean(onward)
     factor = gain * inverse
     back = -factor * along * inverse
-    values = torch.addcmul(-factor * level - mean * back, raw, back, out=torch.empty_like(raw)).addcmul_(onward, factor)
-    style = None if call.style is None else torch.cat([along, level], 1).flatten(1) * pixels
-    return _masked(values, raw, call, values), style, factor
+    base, bands = -factor * level - mean * back, row_bands(raw)
+    values = torch.empty_like(raw) if len(bands) == 1 else reused_map(raw.shape, raw.dtype)
+    for top, bottom in bands:
+        x, band = raw[:, :, top:bottom], values[:, :, top:bottom]
+        _masked(torch.addcmul(base, x, back, out=band).addcmul_(onward[:, :, top:bottom], factor), x, call, band)
+    return values, None if call.style is None else torch.cat([along, level], 1).flatten(1) * pixels, factor
 
 
 def _means_in_one_pass(raw: Tensor, onward: Tensor, mean: Tensor, inverse: Tensor) -> tuple[Tensor, ...]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from stylegan_kernels.backends import runs_plainly_on_cpu
 from stylegan_kernels.deferred import Deferred, inverse_length, wide_dtype
 from stylegan_kernels.strict import matmul
 from stylegan_kernels.weights import Weight
@@ -21,7 +22,8 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
             scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
             matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
         images = matmul(matrix, raw.flatten(2))
-        images = (images * inverse_length(raw).flatten(2) if x.pixel_norm else images) + offset
+        images = images * inverse_length(raw).flatten(2) if x.pixel_norm else images
+        images = images.add_(offset) if runs_plainly_on_cpu([images, offset]) else images + offset
     images = images.unflatten(2, x.raw.shape[2:]).contiguous()
     values = images.detach().flatten(1)
     finite = (values.amax(1) < torch.inf) & (values.amin(1) > -torch.inf)
