@@ -110,7 +110,7 @@ def limit_seconds(work: Sequence[Work]) -> float:
 
 def _best_seconds(run: Run) -> float:
     timer = kernel_timer(run)
-    return min(timer() for _ in range(8))
+    return min(timer() for _ in range(8 if GPU else 64))  # a shared CPU can be slow for a second at a time
 
 
 def _wait() -> None:
