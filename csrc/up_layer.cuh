@@ -104,7 +104,8 @@ __device__ inline void walk_patch(const B& block, const ThinLayer& layer, Spot o
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         if (const int x = origin.column + i; within(x, width))
-          epilogue.store(values[i], noise[r][i], cover(y, height) * cover(x, width), {row + r, i}, r + i == 0 && row == 0);
+          epilogue.store(values[i], noise[r][i], cover(y, height) * cover(x, width), {row + r, i},
+                         r + i == 0 && row == 0);
     }
   }
 }

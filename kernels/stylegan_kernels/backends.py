@@ -108,11 +108,15 @@ def dispatch(op: str, args: tuple[Any, ...], refusals: Refusals, backend: str | 
     device = device_of(args)
     if backend is not None and backend != "auto":
         _check_name(backend, "backend")
-        if problem := _problem(backend, device) or _refusal(backend, args, refusals):
+        if backend == "reference":
+            return _run(op, backend, args, device)
+        if problem := _problem(backend, device) or _refusal(backend, args, refusals(*args)):
             raise BackendError(f"the {backend} backend cannot run this {op} op on {device}: {problem}")
         return _run(op, backend, args, device)
-    for name in BACKENDS[BACKENDS.index(best_backend(device)) : -1]:
-        if _problem(name, device) or _refusal(name, args, refusals):
+    kernels = BACKENDS[BACKENDS.index(best_backend(device)) : -1]
+    refused = refusals(*args) if kernels else {}
+    for name in kernels:
+        if _problem(name, device) or _refusal(name, args, refused):
             continue
         try:
             return _run(op, name, args, device)
@@ -160,10 +164,8 @@ def _run(op: str, backend: str, args: tuple[Any, ...], device: torch.device) -> 
         return run(*args)
 
 
-def _refusal(backend: str, args: tuple[Any, ...], refusals: Refusals) -> str | None:
-    if backend == "reference":
-        return None
-    if (refusal := refusals(*args).get(backend, "the op has no such kernel")) is not None:
+def _refusal(backend: str, args: tuple[Any, ...], refused: Mapping[str, str | None]) -> str | None:
+    if (refusal := refused.get(backend, "the op has no such kernel")) is not None:
         return refusal
     tensors = tensors_in(args)
     if wants_gradient(tensors):

@@ -74,6 +74,10 @@ class Deferred(NamedTuple):
         slope = torch.addcmul(shift_slope, x[0], scale_slope).addcmul_(x[1], scale + step * scale_slope)
         return [torch.addcmul(shift, x[0], scale), slope]
 
+    def activations(self, gain: float = 1.0) -> list[Tensor]:
+        """`activation(gain)` and, if there is a secant, its slope."""
+        return [self.activation(gain)] if self.secant is None else self.pair(gain)
+
     def times(self, factors: Tensor) -> "Deferred":
         """Each sample multiplied by one of `factors` [N], with no pass over the map."""
         affine = self.affine

@@ -24,9 +24,8 @@ def conv2d(
     if isinstance(x, FakeTensor):  # only the shape is wanted, and in torch 2.11 the call below takes no symbolic one
         return torch.convolution(x, kernel, bias, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups)
     if transposed and bias is not None:  # oneDNN would take as long to add it as to convolve
-        return conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True).add_(
-            bias[:, None, None]
-        )
+        y = conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True)
+        return y.add_(bias[:, None, None])
     cudnn = torch.backends.cudnn
     # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be
     # free to use atomics, so determinism is asked for too.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints.sources import Source
+from stylegan_fast.data.digests import stamp
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.fingerprints import fingerprint
@@ -260,8 +261,7 @@ def lpips_identity(lpips: LPIPS) -> str:
 
 def _default_lpips(vgg: Source | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
     path = named_file(vgg, "vgg", VGG_VARIABLE)
-    stamp = None if path is None else (path.resolve(), path.stat().st_size, path.stat().st_mtime_ns)
-    return _kept_lpips(path, stamp, device, dtype, precision)
+    return _kept_lpips(path, None if path is None else stamp(str(path)), device, dtype, precision)
 
 
 @functools.lru_cache(maxsize=2)

@@ -68,6 +68,6 @@ def apply_links(links: Sequence[Link], x: Deferred) -> Deferred:
 
 
 def _less_first_pixel(x: Deferred) -> Deferred:
-    maps = [x.activation()] if x.secant is None else x.pair()
+    maps = x.activations()
     secant = None if x.secant is None else x.secant._replace(raw=maps[1])
     return Deferred(maps[0] - maps[0][:, :, :1, :1], secant=secant)

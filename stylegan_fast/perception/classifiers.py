@@ -25,6 +25,7 @@ from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.perception.functions import function_fingerprint, probe_images
 from stylegan_fast.perception.pixel_attributes import PIXEL_ATTRIBUTES
+from stylegan_fast.pictures import to_floats
 from stylegan_fast.scopes import evaluating
 
 OFFICIAL_URL = "https://nvlabs-fi-cdn.nvidia.com/stylegan/networks/metrics/"
@@ -118,9 +119,9 @@ class Classifiers:
     def _probe(self, name: str, logits: Callable[[Tensor], Any]) -> Tensor | None:
         """A function need only take the generator's images, whose shape is not known yet."""
         for channels, size in itertools.product((3, 1), (256, 128, 64, 32, 16, 8)):
-            images = probe_images(size).permute(0, 3, 1, 2)[:, :channels].contiguous()
+            images = to_floats(probe_images(size))[:, :channels].contiguous()
             with contextlib.suppress(Exception):
-                return _column(name, logits, (images / 127.5 - 1).to(self.device))
+                return _column(name, logits, images.to(self.device))
         return None
 
 

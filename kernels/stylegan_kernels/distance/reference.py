@@ -61,9 +61,9 @@ def run(x: Deferred, weight: Weight, pool: bool) -> tuple[Tensor, Deferred | Non
 
     assert x.secant is not None
     distances, *pooled = in_bands(band, x.raw)
-    return distances[:, 0], Deferred(
-        pooled[0], risks=x.risks, secant=Secant(x.secant.step, pooled[1])
-    ) if pool else None
+    if not pool:
+        return distances[:, 0], None
+    return distances[:, 0], Deferred(pooled[0], risks=x.risks, secant=Secant(x.secant.step, pooled[1]))
 
 
 def _max_pool(points: Points) -> tuple[Tensor, Tensor]:

@@ -53,16 +53,13 @@ def rounded(operand: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _unconvolved(x: Deferred, bias: Tensor | None, call: LayerCall) -> list[Tensor]:
-    maps = [x.activation()] if x.secant is None else x.pair()
-    maps = [y.to(wide_dtype(call.dtype)).contiguous(memory_format=torch.channels_last) for y in maps]
+    maps = [y.to(wide_dtype(call.dtype)).contiguous(memory_format=torch.channels_last) for y in x.activations()]
     return maps if bias is None else [maps[0].add_(bias[:, None, None]), *maps[1:]]
 
 
 def _operands(x: Deferred, gain: float, dtype: torch.dtype) -> list[Tensor]:
-    if x.is_bare and gain == 1:
-        maps = [x.raw] if x.secant is None else [x.raw, x.secant.raw]
-    else:
-        maps = [x.activation(gain)] if x.secant is None else x.pair(gain)
+    raws = [x.raw] if x.secant is None else [x.raw, x.secant.raw]
+    maps = raws if x.is_bare and gain == 1 else x.activations(gain)
     return [rounded(y, dtype).contiguous(memory_format=torch.channels_last) for y in maps]
 
 

@@ -27,10 +27,10 @@ Rows = Callable[[int, int], list[Tensor]]  # the biased convolution from one row
 
 def finish(rows: Rows, height: int, width: int, call: LayerCall) -> Deferred:
     """The layer's result, `height` by `width`."""
-    batch, channels = call.output_shape[:2]
-    factor = 1 + call.options.upsample
-    row_values = batch * width * max(channels, call.x.raw.shape[1] * (call.x.raw.shape[3] // width) ** 2)
     if height > 2 * MIN_BAND_ROWS and runs_plainly_on_cpu(tensors_in(call)):
+        batch, channels = call.output_shape[:2]
+        factor = 1 + call.options.upsample
+        row_values = batch * width * max(channels, call.x.raw.shape[1] * (call.x.raw.shape[3] // width) ** 2)
         band_rows = factor * max(MIN_BAND_ROWS, BAND_VALUES // max(1, row_values * factor))
         if height > 2 * band_rows:
             return _in_bands(rows, (batch, channels, height, width), band_rows, call)
@@ -43,10 +43,8 @@ def _in_bands(rows: Rows, shape: tuple[int, ...], band_rows: int, call: LayerCal
     parts = []
     for top in range(0, height, band_rows):
         bottom = min(top + band_rows, height)
-        bands, noise = (
-            [raw[:, :, top:bottom] for raw in raws],
-            None if call.noise is None else call.noise[:, :, top:bottom],
-        )
+        bands = [raw[:, :, top:bottom] for raw in raws]
+        noise = None if call.noise is None else call.noise[:, :, top:bottom]
         for band, y in zip(bands, _activate(rows(top, bottom), noise, call, bands[0]), strict=True):
             band.copy_(y)  # nothing to do if it was written in place
         if call.needs_moments:
