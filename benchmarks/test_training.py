@@ -1,6 +1,7 @@
 """A whole training step at full resolution: both updates, R1 on the reals, Adam and the averaged generator."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -89,11 +90,11 @@ def test_training_step(measure, model, batch, route):
             ours.step(Batch(images), Moment(0.0, size, batch, RATE))
 
         def check(_):
-            drawn = []
-            with ours._views[0].mapping.register_forward_pre_hook(lambda _, inputs: drawn.append(inputs[0])):
+            drawn, draw = [], ours._draw
+            with mock.patch.object(ours, "_draw", lambda *given: drawn.append(draw(*given)) or drawn[-1]):
                 run()
             layers = {"G": ours.G.synthesis.layers, "D": conv_layers(ours.D)[:-1]}
-            latents, plain = torch.stack(drawn), PlainTrainer(G, D, torch.float32)
+            latents, plain = torch.stack([draws.z for draws in drawn]), PlainTrainer(G, D, torch.float32)
             found = error([last_gradients(ours.optimizers[name], layers[name]) for name in "GD"], latents)
             if not GPU:  # how many units float32 moves across a kink depends on the draw, so eager sets the bound
                 plain.step(images, latents)

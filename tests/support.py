@@ -27,11 +27,13 @@ class HostRecorder:
         return True
 
     def record(self, function):
-        @torch.inference_mode()  # a real graph writes to any tensor
         def replay():
-            for kept, new in zip(tree_leaves(outputs), tree_leaves(function()), strict=True):
-                if kept is not None:
-                    kept.copy_(new)
+            with torch.inference_mode(False), torch.no_grad():  # as it was recorded
+                fresh = tree_leaves(function())
+            with torch.inference_mode():  # a real graph writes to any tensor
+                for kept, new in zip(tree_leaves(outputs), fresh, strict=True):
+                    if isinstance(kept, torch.Tensor):
+                        kept.copy_(new)
 
         outputs = function()
         return replay, outputs

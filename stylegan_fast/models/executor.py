@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,10 @@ from stylegan_fast.models.backward import can_walk
 from stylegan_fast.models.graphs import GraphCache, GraphOwner, untracked
 from stylegan_fast.models.guard import collected_risks, left_to_caller
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
+from stylegan_fast.models.rehearsal import rehearse_once
 from stylegan_fast.models.taped import run_taped
 from stylegan_kernels import RISK_LIMIT, Weight, best_backend
 from stylegan_kernels.backends import is_capturing, is_transformed, wants_gradient
-from stylegan_kernels.launching import rehearse
 from stylegan_kernels.library import register
 
 PRECISIONS = ("auto", "float16", "float32")
@@ -27,7 +27,6 @@ OUTPUT_BUDGET = 2**27
 MAX_SLICE = 4096
 
 _LADDER = HALF, SPLIT, Arithmetic(torch.float32)
-_rehearsed: set[Hashable] = set()  # the settings of calls whose kernels have been compiled
 
 
 class Executor:
@@ -116,9 +115,7 @@ class Executor:
             return plan.compute(inputs.with_tensors(tensors), arithmetic, activation_budget(inputs.lead.device))
 
         settings, tensors = (plan.settings, inputs.settings, arithmetic), inputs.tensors()
-        if settings not in _rehearsed and _compiles(inputs.lead.device):
-            _rehearsed.add(settings)
-            rehearse(lambda: compute(tensors))
+        rehearse_once(settings, inputs.lead.device, lambda: compute(tensors))
         with self.graphs.call(untracked(compute), tensors, weights, settings) as parts:
             return _join(parts)
 
@@ -157,10 +154,6 @@ def require_finite(images: Tensor, risk: Tensor) -> Tensor:
             f"image {row} of the batch is not finite in float32: check its latent and the weights"
         )
     return images
-
-
-def _compiles(device: torch.device) -> bool:
-    return device.type == "cuda" and best_backend(device) != "reference" and not is_capturing(device)
 
 
 def _passes(risk: Tensor) -> bool:

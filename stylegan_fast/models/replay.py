@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.guard import collecting_risks
+from stylegan_fast.models.rehearsal import rehearse_once
 from stylegan_kernels import RISK_LIMIT, Weight
 
 
@@ -24,6 +25,7 @@ class ReplayedStep:
         self.weights = [Weight(t) for network in networks for t in (*network.parameters(), *network.buffers())]
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
+        rehearse_once(tuple([t.shape for t in tensors]), tensors[0].device, lambda: self._unguarded(tensors))
         with self.graphs.call(self._unguarded, tensors, self.weights, None) as (kept, risk):
             results = [result.clone() for result in kept]
             rows = None if risk is None else (~(risk <= RISK_LIMIT)).nonzero()[:, 0]

@@ -62,7 +62,10 @@ def restore(trainer: Trainer, state: State) -> None:
         for name, weight in getattr(trainer, prefix).named_parameters():
             if f"adam.{prefix}.{name}.step" in state.tensors:
                 moments = {key: torch.zeros_like(weight) for key in ("exp_avg", "exp_avg_sq")}
-                optimizer.state[weight] = {"step": torch.zeros((), device="cpu"), **moments}
+                optimizer.state[weight] = {
+                    "step": torch.zeros((), device=weight.device if optimizer.defaults["fused"] else "cpu"),
+                    **moments,
+                }
     for name, tensor in _live(trainer).items():
         stored = state.tensors.get(name)
         if stored is None or stored.shape != tensor.shape or not stored.isfinite().all():

@@ -2,9 +2,10 @@
 
 import copy
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,20 +15,40 @@ from torch import Tensor, nn
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.guard import collecting_risks
+from stylegan_fast.models.rehearsal import rehearse_once
 from stylegan_fast.pictures import to_floats
-from stylegan_fast.training.augment import augmented
+from stylegan_fast.training.augment import augmentation_draws, augmented
 from stylegan_fast.training.networks import view
 from stylegan_fast.training.schedule import Moment
 from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.team import Team
-from stylegan_kernels import RISK_LIMIT
+from stylegan_kernels import RISK_LIMIT, Weight
 
 BETAS = (0.0, 0.99)
 MAX_SKIPS_IN_A_ROW = 100
 WARY_STEPS = 16  # after float16 fails in an update, so many more expect it to. This decides speed, and no result.
+# Updates with up to this many values in an activation replay as graphs. Larger ones keep a GPU busy without one, and
+# have less memory to spare.
+MAX_REPLAYED_VALUES = 2**27
 
-Backward = Callable[[], dict[str, Tensor]]  # leaves an update's gradients in the weights, and gives its losses
+
+class Pass(NamedTuple):
+    """`function(*inputs)` leaves an update's gradients in the weights, and gives its losses. It draws nothing."""
+
+    function: Callable[..., dict[str, Tensor]]
+    inputs: Sequence[Tensor | None]
+    settings: Hashable  # whatever else decides what it launches
+
+
+class Draws(NamedTuple):
+    """All that is random in a batch of fakes."""
+
+    z: Tensor  # twice the batch if styles are mixed
+    before_cut: Tensor | None  # [layers, 1]: those that keep the first half's style
+    noise_seeds: Tensor
+    augmentation: Sequence[Tensor]
 
 
 class Batch(NamedTuple):
@@ -64,7 +85,12 @@ class Trainer:
     def __init__(self, G: Generator, D: Discriminator, settings: Settings, team: Team | None = None) -> None:
         self.G, self.D, self.settings, self.team = G.train().requires_grad_(), D.train(), settings, team or Team()
         self.Gs = copy.deepcopy(G).eval().requires_grad_(False)
-        self.optimizers = {name: torch.optim.Adam(net.parameters(), betas=BETAS) for name, net in (("G", G), ("D", D))}
+        self.optimizers = {
+            name: torch.optim.Adam(network.parameters(), betas=BETAS, fused=G.device.type == "cuda" or None)
+            for name, network in (("G", G), ("D", D))
+        }
+        self.graphs = GraphCache()
+        self._weights = [Weight(tensor) for network in (G, D) for tensor in network.parameters()]
         self.counters, self._random = Counters(), torch.Generator(G.device)
         self._choices = np.random.default_rng(0)  # the host's draws; each step seeds both afresh
         self._skips_in_a_row = dict.fromkeys(self.optimizers, 0)
@@ -79,17 +105,23 @@ class Trainer:
         self._choices = np.random.default_rng([settings.seed, counters.steps, self.team.ranks.rank])
         self._random.manual_seed(int(self._choices.integers(2**62)))
         reals, count = self._reals(batch.images, moment), len(batch.images)
+        replays = count * max(width * (4 << at) ** 2 for at, width in enumerate(G.config.widths)) <= MAX_REPLAYED_VALUES
 
         D.requires_grad_(True)
         with torch.no_grad():  # under the generator's own guard: with risks collected, it would replay no graph
-            fakes = self._fakes(G, count, batch.labels, moment)
-        found = self._update("D", lambda: self._discriminator_gradients(D, reals, fakes, batch.labels, moment), moment)
+            fakes = self._fakes(G, self._draw(G, count), batch.labels, moment.fade)
+        penalised = bool(settings.r1_gamma) and counters.steps % settings.r1_interval == 0
+        backward = functools.partial(self._discriminator_gradients, D, moment.lod, penalised)
+        found = self._update(
+            "D", Pass(backward, [reals, fakes, batch.labels], (moment.lod, penalised)), moment, replays
+        )
 
         if counters.images >= 1000 * (settings.warmup_kimg or 0):
             D.requires_grad_(False)
-            found |= self._update(
-                "G", lambda: self._generator_gradients(G, D, count, batch.other_labels, moment), moment
-            )
+            backward = functools.partial(self._generator_gradients, G, D, moment.fade)
+            draws = self._draw(G, count)
+            inputs = [G.mapping.w_avg.clone(), batch.other_labels, *draws[:3], *draws.augmentation]
+            found |= self._update("G", Pass(backward, inputs, moment.lod), moment, replays)
         self._follow(moment.batch_size)
         counters.steps, counters.images = counters.steps + 1, counters.images + moment.batch_size
         return found
@@ -102,6 +134,7 @@ class Trainer:
                 optimizer.state.clear()
         if self._views is None or self._views[0].img_resolution != moment.resolution:
             self._views = view(self.G, 0, moment.resolution), view(self.D, 0, moment.resolution)
+            self.graphs.clear()
         return self._views
 
     def _reals(self, images: Tensor, moment: Moment) -> Tensor:
@@ -109,47 +142,58 @@ class Trainer:
         if self.settings.mirror:
             flipped = torch.rand(len(reals), 1, 1, 1, generator=self._random, device=reals.device) < 0.5
             reals = torch.where(flipped, reals.flip(3), reals)
-        return augmented(reals, self.settings.augment, self._random)
+        names = self.settings.augment
+        return augmented(reals, names, augmentation_draws(len(reals), moment.resolution, names, self._random))
 
-    def _fakes(self, G: Generator, count: int, c: Tensor | None, moment: Moment) -> Tensor:
+    def _draw(self, G: Generator, count: int) -> Draws:
         mixed = G.num_ws > 1 and self._choices.random() < (self.settings.mixing or 0)
         z = torch.randn(count * (1 + mixed), G.z_dim, generator=self._random, device=G.device)
-        ws = G.mapping(z, None if c is None else c.repeat(1 + mixed, 1))
-        if mixed:
-            cut = int(self._choices.integers(1, G.num_ws))
-            ws = torch.cat([ws[:count, :cut], ws[count:, cut:]], 1)
+        layers = torch.arange(G.num_ws, device=G.device)[:, None]
+        before_cut = layers < int(self._choices.integers(1, G.num_ws)) if mixed else None
         seeds = torch.randint(2**62, (count,), generator=self._random, device=G.device)
-        return augmented(G.synthesis(ws, noise_seeds=seeds, lod=moment.fade), self.settings.augment, self._random)
+        return Draws(
+            z, before_cut, seeds, augmentation_draws(count, G.img_resolution, self.settings.augment, self._random)
+        )
+
+    def _fakes(self, G: Generator, draws: Draws, c: Tensor | None, fade: float) -> Tensor:
+        ws = G.mapping(draws.z, None if c is None else c.repeat(len(draws.z) // len(c), 1))
+        if draws.before_cut is not None:
+            ws = torch.where(draws.before_cut, *ws.chunk(2))
+        images = G.synthesis(ws, noise_seeds=draws.noise_seeds, lod=fade)
+        return augmented(images, self.settings.augment, draws.augmentation)
 
     def _discriminator_gradients(
-        self, D: Discriminator, reals: Tensor, fakes: Tensor, c: Tensor | None, moment: Moment
+        self, D: Discriminator, lod: float, penalised: bool, reals: Tensor, fakes: Tensor, c: Tensor | None
     ) -> dict[str, Tensor]:
         """The fakes' activations are freed before the reals' are made."""
-        fake_scores = D(fakes, c, lod=moment.fade)
+        fake_scores = D(fakes, c, lod=lod % 1)
         fake_loss = F.softplus(fake_scores).mean()
         fake_loss.backward()
         found, gamma, interval = {}, self.settings.r1_gamma, self.settings.r1_interval
-        if gamma and self.counters.steps % interval == 0:
-            real_scores, penalty = scores_and_r1(D, reals, c, moment.lod)
+        if penalised:
+            real_scores, penalty = scores_and_r1(D, reals, c, lod)
             found["r1"] = penalty.mean()
         else:
-            real_scores = D(reals, c, lod=moment.fade)
+            real_scores = D(reals, c, lod=lod % 1)
         real_loss = F.softplus(-real_scores).mean()
         (real_loss + gamma / 2 * interval * found.get("r1", 0)).backward()
         scores = {"real_score": real_scores.mean(), "fake_score": fake_scores.mean()}
         return found | scores | {"d_loss": fake_loss + real_loss}
 
     def _generator_gradients(
-        self, G: Generator, D: Discriminator, count: int, c: Tensor | None, moment: Moment
+        self, G: Generator, D: Discriminator, fade: float, w_avg: Tensor, c: Tensor | None, *draws: Any
     ) -> dict[str, Tensor]:
-        loss = F.softplus(-D(self._fakes(G, count, c, moment), c, lod=moment.fade)).mean()
+        G.mapping.w_avg.copy_(w_avg)  # so that it moves once, however often this is run
+        loss = F.softplus(
+            -D(self._fakes(G, Draws(draws[0], draws[1], draws[2], draws[3:]), c, fade), c, lod=fade)
+        ).mean()
         loss.backward()
         return {"g_loss": loss}
 
-    def _update(self, name: str, backward: Backward, moment: Moment) -> dict[str, float]:
+    def _update(self, name: str, backward: Pass, moment: Moment, replays: bool) -> dict[str, float]:
         """Makes the gradients, applies them unless some rank's are not finite, and clears them."""
         optimizer = self.optimizers[name]
-        found = self._guarded(name, backward)
+        found = self._guarded(name, backward, replays)
         means = dict(zip(found, self.team.mean(list(found.values())), strict=True))
         if finite := all(map(math.isfinite, means.values())):
             self.team.average(self._gradients(name))
@@ -166,30 +210,43 @@ class Trainer:
         del means["norm"]
         return means if finite else {}
 
-    def _guarded(self, name: str, backward: Backward) -> dict[str, float]:
+    def _guarded(self, name: str, backward: Pass, replays: bool) -> dict[str, float]:
         """What `backward` gives under the networks' own guards, with one wait for the device if float16 holds.
 
         A rank redoes its share before it talks to the others, so they need not know.
         """
-        if self.counters.steps > self._wary_until[name]:
-            w_avg, risks = self.G.mapping.w_avg, list[Tensor]()
-            before = w_avg.clone(), self._random.get_state(), self._choices.bit_generator.state
+        weights = self.optimizers[name].param_groups[0]["params"]
+
+        @torch.enable_grad()
+        def run(inputs: Sequence[Tensor | None], risks: list[Tensor] | None) -> tuple[list[str], Tensor, list[Any]]:
             with collecting_risks(risks):
-                losses = backward()
-            found = self._read(name, losses | ({"risk": torch.cat(risks).amax()} if risks else {}))
+                numbers = backward.function(*inputs)
+            numbers |= {"risk": torch.cat(risks).amax()} if risks else {}
+            numbers["norm"] = nn.utils.get_total_norm(self._gradients(name))  # an overflow would ruin Adam's squares
+            gradients = [weight.grad for weight in weights]
+            self.optimizers[name].zero_grad()
+            return list(numbers), torch.stack(list(numbers.values())).detach(), gradients
+
+        def read(names: list[str], numbers: Tensor, gradients: list[Any]) -> dict[str, float]:
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.grad = gradient  # a graph's own, which Adam uses before the next replay
+            return dict(zip(names, numbers.tolist(), strict=True))
+
+        if self.counters.steps > self._wary_until[name]:
+            kind = name, self.G.config, math.floor(self.counters.lod), math.ceil(self.counters.lod)
+            rehearse_once(kind, self.G.device, lambda: run(backward.inputs, []))
+            if replays and self.counters.steps > max(self._wary_until.values()):
+                settings = name, backward.settings
+                with self.graphs.call(lambda inputs: run(inputs, []), backward.inputs, self._weights, settings) as made:
+                    found = read(*made)
+            else:
+                found = read(*run(backward.inputs, []))
             if found.pop("risk", 0) <= RISK_LIMIT:  # NaN is not
                 return found
             self._wary_until[name] = self.counters.steps + WARY_STEPS
             self.optimizers[name].zero_grad()
-            w_avg.copy_(before[0])
-            self._random.set_state(before[1])
-            self._choices.bit_generator.state = before[2]
-        return self._read(name, backward())
-
-    def _read(self, name: str, numbers: dict[str, Tensor]) -> dict[str, float]:
-        """With the gradients' "norm": one that overflows would ruin Adam's squares too."""
-        numbers = numbers | {"norm": nn.utils.get_total_norm(self._gradients(name))}
-        return dict(zip(numbers, torch.stack(list(numbers.values())).tolist(), strict=True))
+            self.graphs.clear()  # wider passes need the memory
+        return read(*run(backward.inputs, None))
 
     def _gradients(self, name: str) -> list[Tensor]:
         return [weight.grad for weight in self.optimizers[name].param_groups[0]["params"] if weight.grad is not None]

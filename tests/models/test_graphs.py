@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from stylegan_fast.models import executor
+from stylegan_fast.models import rehearsal
 from stylegan_fast.models.graphs import IDLE_CALLS, MAX_GRAPHS, GraphCache
 from stylegan_kernels import use_backend
 from tests.support import KERNEL_DEVICE, HostRecorder, relative_error, tiny_generator
@@ -112,10 +112,10 @@ def test_a_graph_recorded_in_inference_mode_serves_outside_it(G):
 
 
 def test_a_first_call_is_rehearsed_once_and_still_right(monkeypatch):
-    rehearsals, rehearse = [], executor.rehearse
-    monkeypatch.setattr(executor, "_rehearsed", set())
-    monkeypatch.setattr(executor, "_compiles", lambda device: True)
-    monkeypatch.setattr(executor, "rehearse", lambda function: rehearsals.append(rehearse(function)))
+    rehearsals, rehearse = [], rehearsal.rehearse
+    monkeypatch.setattr(rehearsal, "_rehearsed", set())
+    monkeypatch.setattr(rehearsal, "_compiles", lambda device: True)
+    monkeypatch.setattr(rehearsal, "rehearse", lambda function: rehearsals.append(rehearse(function)))
     G, z = tiny_generator(widths=(4,)).to(KERNEL_DEVICE), torch.randn(1, 8)
     with use_backend("triton"):
         images = [G(z, noise_seeds=[0]) for _ in range(2)]

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from stylegan_fast.models import taped
+from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.training import trainer as trainer_module
 from stylegan_fast.training.state import State, restore, tensors_of
-from tests.support import relative_error
+from tests.support import HostRecorder, relative_error
 from tests.training.support import last_gradient, step, tiny_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*float16 could not hold")
@@ -126,3 +127,22 @@ def test_a_model_that_float16_cannot_hold_is_seldom_run_twice_and_resumes_exactl
         assert step(unbroken)[0] == step(resumed)[0]
     assert_same(unbroken, resumed)
     assert tries == [0, 0, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_replayed_updates_are_the_plain_ones(device, monkeypatch):
+    def trained():
+        trainer = tiny_trainer(device, mixing=0.5, mirror=True, augment="color,cutout", r1_interval=2)
+        losses = [step(trainer, lod)[0] for lod in (1, 1, 1, 0.5, *[0] * 8)]
+        return trainer, losses
+
+    if device == "cpu":
+        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+    replayed, losses = trained()
+    monkeypatch.setattr(trainer_module, "MAX_REPLAYED_VALUES", 0)
+    plain, plain_losses = trained()
+    assert (len(replayed.graphs), len(plain.graphs)) == (4, 0)
+    assert losses == [pytest.approx(found, rel=1e-5) for found in plain_losses]
+    torch.testing.assert_close(replayed.G.mapping.w_avg, plain.G.mapping.w_avg)
+    for name in "GD":
+        assert relative_error(last_gradient(replayed, name), last_gradient(plain, name)) < 1e-4

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import stylegan_fast as sf
 from stylegan_fast.training import trainer as trainer_module
-from stylegan_fast.training.augment import AUGMENTATIONS, augmented
+from stylegan_fast.training.augment import AUGMENTATIONS, augmentation_draws, augmented
 from stylegan_fast.training.networks import new_generator, pretrained, view
 from stylegan_fast.training.schedule import Schedule, first_lod
 from stylegan_fast.training.settings import Settings
@@ -158,7 +158,7 @@ def test_reals_and_both_sets_of_fakes_are_augmented(monkeypatch):
 def test_each_augmentation_does_what_it_says(size, channels, seed):
     random = torch.Generator().manual_seed(seed)
     x = torch.rand(3, channels, size, size, generator=random, dtype=torch.float64).add(1).requires_grad_()
-    color, moved, cut = (augmented(x, name, random) for name in AUGMENTATIONS)
+    color, moved, cut = (augmented(x, name, augmentation_draws(3, size, name, random)) for name in AUGMENTATIONS)
     assert all(torch.autograd.grad(y.sum(), x)[0].any() for y in (color, moved, cut))
     assert ((color - x).mean((1, 2, 3)).abs() <= 0.5).all()
     assert ((cut == x) | (cut == 0)).all()
