@@ -25,7 +25,8 @@ NVCC_FLAGS = [
     "-Xcompiler=-fPIC,-fvisibility=hidden",
     "-gencode=arch=compute_80,code=sm_80",
     "-gencode=arch=compute_86,code=sm_86",
-    "-gencode=arch=compute_90,code=[sm_90,compute_90]",  # the driver compiles the PTX for later GPUs
+    "-gencode=arch=compute_90a,code=sm_90a",
+    "-gencode=arch=compute_90,code=compute_90",  # the driver compiles the PTX for later GPUs
 ]
 
 

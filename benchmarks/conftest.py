@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import meters
 from benchmarks.cases import Case, Route
-from stylegan_kernels import backend_problems, best_backend
+from stylegan_kernels import BackendError, backend_problems, best_backend
 
 SECONDS_A_ROUTE = 0.3 if meters.GPU else 0.5
 MIN_ROUNDS, MAX_ROUNDS = (3, 30) if meters.GPU else (7, 100)
@@ -97,7 +97,12 @@ def measure(benchmark: Any, route: str) -> Callable[..., None]:
         held = meters.held_bytes() if memory else 0
         for _ in range(3 if meters.GPU and not once else 1):  # graphs are recorded by then: check their replay
             way.prepare()
-            result = way.run()
+            try:
+                result = way.run()
+            except BackendError as refusal:
+                if route != "cuda":  # which alone takes only some shapes
+                    raise
+                pytest.skip(str(refusal))
         error = way.error(result)
         del result
         assert error <= way.tolerance, f"{route} is wrong, so it is not timed"

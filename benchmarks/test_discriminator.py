@@ -70,7 +70,7 @@ def test_untuned_discriminator(measure, model, batch, route):
     measure_discriminator(measure, model, batch, route)
 
 
-@pytest.mark.parametrize("route", [*(["triton"] if GPU else []), "reference", "eager"])
+@pytest.mark.parametrize("route", [*(["cuda", "triton"] if GPU else []), "reference", "eager"])
 @pytest.mark.parametrize("size", [1024, 256, 64, 16])
 def test_downsample_layer(measure, size, route):
     discriminator, images, _ = subject_of(*HEADLINE[0])

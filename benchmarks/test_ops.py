@@ -21,6 +21,7 @@ from stylegan_kernels import (
     synthesis_layer,
     to_rgb,
 )
+from stylegan_kernels.layer import folding
 from stylegan_kernels.layer.op import THIN_LAYERS
 from tests.support import random_generator, relative_error
 
@@ -61,15 +62,17 @@ def layer_inputs(index):
     return layer, x, style, noise, truth.cpu()
 
 
-@pytest.mark.parametrize("route", [*(["split", "cuda"] if GPU else []), *ROUTES, "convolution"])
+@pytest.mark.parametrize("route", [*(["split", "cuda", "thin"] if GPU else []), *ROUTES, "convolution"])
 @pytest.mark.parametrize("index", range(1, 18))
-def test_synthesis_layer(measure, index, route):
+def test_synthesis_layer(measure, index, route, monkeypatch):
     layer, x, style, noise, truth = layer_inputs(index)
     upsample, inputs, outputs = shape = layer.options.upsample, x.raw.shape[1], layer.out_channels
-    if route == "cuda" and shape not in THIN_LAYERS:
-        pytest.skip("wide layers have no CUDA C++ kernel")
     if route == "split" and not layer.sensitive:
         pytest.skip("only the coarsest layers split their operands")
+    if route == "thin":  # what GPUs other than Hopper run
+        if shape not in THIN_LAYERS:
+            pytest.skip("a wide layer")
+        monkeypatch.setattr(folding, "is_hopper", lambda device: False)
     if route == "eager":
         plain, real = PlainLayer(layer), x.activation().contiguous()
         way = Route(lambda: plain(real, style, noise), lambda y: relative_error(y[-1:], truth), BASELINE_TOLERANCE)
@@ -79,7 +82,7 @@ def test_synthesis_layer(measure, index, route):
         way = Route(lambda: bare.convolve(x.raw), lambda y: relative_error(y[-1:], convolved), BASELINE_TOLERANCE)
     else:
         x, (weight, bias, strength) = stored_for(route, x), map(layer.declared, ("weight", "bias", "noise_strength"))
-        how = {"backend": "triton", "split": True} if route == "split" else {"backend": route}
+        how = {"split": True} if route == "split" else {"backend": route.replace("thin", "cuda")}
         way = Route(
             lambda: synthesis_layer(x, weight, bias, style, noise, strength, layer.options, **how),
             lambda y: relative_error(last_activation(y), truth),

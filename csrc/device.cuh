@@ -5,6 +5,7 @@
 #else
 #include <cuda_fp16.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <stdexcept>
 
@@ -14,6 +15,13 @@ template <class Layout>
 __device__ inline Layout& shared_memory() {
   __shared__ Layout memory;
   return memory;
+}
+
+// More than 48 KB, which the launch must ask for.
+template <class Layout>
+__device__ inline Layout& large_shared_memory() {
+  extern __shared__ __align__(1024) unsigned char memory[];
+  return *reinterpret_cast<Layout*>(memory);
 }
 
 // Four 8x8 matrices of halves. Each lane gives the address of one row.
@@ -30,8 +38,18 @@ __device__ inline void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, u
 }
 
 template <class Arguments>
-void launch(void (*kernel)(Arguments), const Arguments& arguments, dim3 grid, int threads, std::uintptr_t stream) {
-  kernel<<<grid, threads, 0, reinterpret_cast<cudaStream_t>(stream)>>>(arguments);
+void launch(void (*kernel)(Arguments), const Arguments& arguments, dim3 grid, int threads, std::uintptr_t stream,
+            int large_shared_bytes = 0) {
+  if (large_shared_bytes) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, large_shared_bytes);
+  kernel<<<grid, threads, large_shared_bytes, reinterpret_cast<cudaStream_t>(stream)>>>(arguments);
   if (const cudaError_t error = cudaGetLastError()) throw std::runtime_error(cudaGetErrorString(error));
 }
 #endif
+
+constexpr unsigned kAllLanes = 0xffffffff;
+
+// Eight channels of one pixel.
+union Chunk {
+  uint4 bits;
+  half2 pairs[4];
+};

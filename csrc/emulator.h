@@ -18,6 +18,7 @@
 
 #define __global__
 #define __device__
+#define __host__
 #define __launch_bounds__(...)
 
 constexpr bool kOnHost = true;
@@ -51,7 +52,7 @@ struct Thread {
 inline jmp_buf scheduler;
 inline std::vector<Thread> threads;
 inline std::function<void()> body;
-alignas(16) inline unsigned char shared[48 * 1024], slots[2][32 * 32];
+alignas(16) inline unsigned char shared[113 * 1024], slots[2][32 * 32];
 
 inline void pause(Stop stop) {
   threads[threadIdx.x].stop = stop;
@@ -111,6 +112,7 @@ void __stwb(T* address, T value) {
   emulator::require_aligned(address, sizeof(T));
   *address = value;
 }
+inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float2 __half22float2(half2 v) { return {float(v.x), float(v.y)}; }
 inline half2 __floats2half2_rn(float x, float y) { return {half(x), half(y)}; }
@@ -126,6 +128,11 @@ template <class Layout>
 Layout& shared_memory() {
   static_assert(sizeof(Layout) <= sizeof emulator::shared);
   return *reinterpret_cast<Layout*>(emulator::shared);
+}
+
+template <class Layout>
+Layout& large_shared_memory() {
+  return shared_memory<Layout>();
 }
 
 inline void load_fragment(uint32_t (&a)[4], const half* row) {
@@ -147,7 +154,7 @@ inline void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 }
 
 template <class Arguments>
-void launch(void (*kernel)(Arguments), const Arguments& arguments, dim3 grid, int threads, std::uintptr_t) {
+void launch(void (*kernel)(Arguments), const Arguments& arguments, dim3 grid, int threads, std::uintptr_t, int = 0) {
   emulator::threads = std::vector<emulator::Thread>(threads);
   emulator::body = [&] { kernel(arguments); };
   gridDim = grid;

@@ -4,8 +4,6 @@
 #include "device.cuh"
 #include "thin_layer.h"
 
-constexpr unsigned kAllLanes = 0xffffffff;
-
 // The dimensions and shared memory of one kernel.
 template <int INPUTS, int OUTPUTS, int PATCHES, int WINDOW_ROWS, int WINDOW_COLUMNS>
 struct Block {
@@ -19,12 +17,6 @@ struct Block {
   __device__ static int patch() { return threadIdx.x / 32 / kGroups; }
   __device__ static int group() { return threadIdx.x / 32 % kGroups; }
   __device__ static int first_channel() { return group() * 16 + threadIdx.x % 4 * 4; }
-};
-
-// Eight channels of one pixel.
-union Chunk {
-  uint4 bits;
-  half2 pairs[4];
 };
 
 struct Spot {

@@ -84,7 +84,15 @@ def test_wheel_from_the_sdist_is_whole_and_samples_with_no_compiler(checkout, tm
 def test_extension_is_built_for_three_generations_and_dropped_when_a_rebuild_fails(checkout):
     assert build(checkout, "wheel", WORKING_NVCC).returncode == 0
     (arguments,) = extensions_in(checkout)
-    for wanted in ("code=sm_80", "code=sm_86", "code=[sm_90,compute_90]", "-cudart=static", ".cu ", "bindings.cpp"):
+    for wanted in (
+        "code=sm_80",
+        "code=sm_86",
+        "code=sm_90a",
+        "code=compute_90",
+        "-cudart=static",
+        ".cu ",
+        "bindings.cpp",
+    ):
         assert wanted in arguments
 
     result = build(checkout, "wheel", FAILING_NVCC)

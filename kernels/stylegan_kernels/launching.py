@@ -1,11 +1,15 @@
 """Launching Triton kernels, and compiling a whole network's at once rather than each as it is reached."""
 
+import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
+
+import torch
+from torch import Tensor
 
 MAX_COMPILERS = 16
 
@@ -17,6 +21,24 @@ def launch(kernel: Any, *grid: int) -> Callable[..., Any]:
     return functools.partial(kernel.run, grid=grid, warmup=getattr(_scope, "rehearsing", False))
 
 
+@functools.cache
+def is_hopper(device: torch.device) -> bool:
+    return device.type != "cpu" and torch.cuda.get_device_capability(device)[0] == 9
+
+
+@functools.cache
+def multiprocessors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 2
+
+
+def current_stream(device: torch.device) -> int:
+    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
 def rehearse(function: Callable[[], Any]) -> None:
     """Calls `function` with every Triton launch left out, and compiles those kernels in parallel.
 
@@ -24,7 +46,10 @@ def rehearse(function: Callable[[], Any]) -> None:
     """
     import triton
 
-    with _Compilers(min(MAX_COMPILERS, os.cpu_count() or 1)) as pool:
+    if getattr(_scope, "rehearsing", False):  # this call is part of a larger one
+        return
+    # A backward pass would otherwise run on a thread that knows of no rehearsal.
+    with _Compilers(min(MAX_COMPILERS, os.cpu_count() or 1)) as pool, torch.autograd.set_multithreading_enabled(False):
         _scope.rehearsing = True
         try:
             with triton.AsyncCompileMode(pool, ignore_errors=True):  # the real launch meets an error again
@@ -36,9 +61,14 @@ def rehearse(function: Callable[[], Any]) -> None:
 class _Compilers(ThreadPoolExecutor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def patiently() -> Any:
+            import triton
+
             try:
-                return function(*args, **kwargs)
+                kernel = function(*args, **kwargs)
             except Exception:  # before Python 3.11.8, `ast.parse` can fail beside another thread (gh-106905)
-                return function(*args, **kwargs)
+                kernel = function(*args, **kwargs)
+            with contextlib.suppress(Exception):  # Triton 3.6 also compiles C for each signature, and caches it
+                triton.runtime.driver.active.launcher_cls(kernel.src, kernel.metadata)
+            return kernel
 
         return super().submit(patiently)

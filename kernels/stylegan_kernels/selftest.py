@@ -13,6 +13,7 @@ from stylegan_kernels.distance.op import feature_distance
 from stylegan_kernels.distance_gradient.op import feature_gradient
 from stylegan_kernels.down.op import downsample_layer
 from stylegan_kernels.from_rgb.op import from_rgb
+from stylegan_kernels.launching import is_hopper
 from stylegan_kernels.layer.op import THIN_LAYERS, synthesis_layer
 from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.layer_gradient.call import Scaled
@@ -84,9 +85,14 @@ def _cases(device: torch.device) -> Iterator[tuple[str, str, float, Callable[[Dr
         layers += [("triton", upsample, 16, 16, 4, single, split) for split in (False, True)]
         if device.type == "cuda":  # the largest tile needs a map that the interpreter would take minutes over
             layers.append(("triton", upsample, 128, 128, 128, half, False))
+    if is_hopper(device):  # these are large enough to be folded
+        layers += [("cuda", False, 16, 16, 512, half, False), ("cuda", False, 128, 128, 256, half, False)]
+        layers += [("cuda", True, 32, 16, 384, half, False), ("cuda", False, 64, 64, 256, single, True)]
+        yield "downsample_layer", "cuda", HALF_LIMIT, functools.partial(_downsample, size=1024)
+        yield "synthesis_layer with a secant", "cuda", HALF_LIMIT, functools.partial(_paired, size=512)
     for backend, upsample, inputs, outputs, size, dtype, split in layers:
         kind = "split" if split else str(dtype).removeprefix("torch.")
-        name = f"synthesis_layer {'up' if upsample else 'conv'} {inputs} to {outputs}, {kind}"
+        name = f"synthesis_layer {'up' if upsample else 'conv'} {inputs} to {outputs}, {size} px, {kind}"
         case = functools.partial(_layer, upsample, inputs, outputs, size, dtype, split)
         yield name, backend, HALF_LIMIT if dtype == half else SINGLE_LIMIT, case
 
@@ -110,8 +116,8 @@ def _from_rgb(draw: Draw, backend: str) -> Tensor:
     return from_rgb(draw(2, 3, 20, 20), draw(16, 3, 1, 1), draw(16), dtype=torch.float16, backend=backend).raw
 
 
-def _downsample(draw: Draw, backend: str) -> Tensor:
-    return downsample_layer(draw(1, 16, 32, 32).half(), draw(32, 16, 3, 3), draw(32), backend=backend).raw
+def _downsample(draw: Draw, backend: str, size: int = 32) -> Tensor:
+    return downsample_layer(draw(1, 16, size, size).half(), draw(32, 16, 3, 3), draw(32), backend=backend).raw
 
 
 def _layer_gradient(draw: Draw, backend: str) -> Tensor:
@@ -128,9 +134,9 @@ def _weight_gradient(draw: Draw, backend: str) -> Tensor:
     return torch.cat([weight_gradient(x, product, backend=backend) for product in products])
 
 
-def _paired(draw: Draw, backend: str) -> Tensor:
+def _paired(draw: Draw, backend: str, size: int = 8) -> Tensor:
     """With a step of one, rounding that moves a unit across a kink changes little."""
-    x, slope = draw(2, 1, 16, 8, 8).half()
+    x, slope = draw(2, 1, 16, size, size).half()
     y = Deferred(x, secant=Secant(x.new_ones(1), slope))
     for upsample in (True, False):
         weight, style, change = Weight(draw(16, 16, 3, 3), 0.1), draw(1, 32), draw(1, 32)

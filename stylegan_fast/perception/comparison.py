@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_fast.models.plan import Arithmetic, Part
@@ -18,6 +19,8 @@ _LINEAR = _RELU._replace(slope=1.0)
 LARGEST_SLOPE = 4.0  # of a normalised image, whose values reach 2.6
 LARGEST_PULL = 256.0  # of any pixel's upstream gradient times the root of its distance
 SMALLEST_STEP = 2.0**-60  # its square is still a float32
+
+PADDED_INPUTS, PADDED_OUTPUTS = 8, 16  # the fewest channels that the fastest kernels read and write
 
 
 class VggStage(NamedTuple):
@@ -111,7 +114,8 @@ class Comparison(NamedTuple):
         # With a power of two as the step, a unit that is dead in the second image is exactly zero there.
         step = (_largest(difference.detach()) / LARGEST_SLOPE).clamp_min(SMALLEST_STEP).log2().ceil().exp2()
         value, slope = (
-            t.to(dtype, memory_format=torch.channels_last) for t in (images, difference / step[:, None, None, None])
+            _padded(t.to(dtype), dtype, PADDED_INPUTS).contiguous(memory_format=torch.channels_last)
+            for t in (images, difference / step[:, None, None, None])
         )
         maps, activations = self._descend(Deferred(value, secant=Secant(step, slope)))
         columns = [self.flattened(maps) * step.square()[:, None]]
@@ -131,7 +135,7 @@ class Comparison(NamedTuple):
         maps, activations = [], []
         for index, stage in enumerate(self.stages):
             for weight, bias in stage.convolutions:
-                x = synthesis_layer(x, weight, bias, options=_RELU)
+                x = synthesis_layer(x, _padded(weight, x.raw.dtype, PADDED_INPUTS), bias, options=_RELU)
                 activations += [x] if self.gradients else []
             distances, pooled = feature_distance(x, stage.channel_weights, pool=index < len(self.stages) - 1)
             maps.append(distances)
@@ -156,13 +160,18 @@ class Comparison(NamedTuple):
             for depth, (weight, _) in enumerate(reversed(stage.convolutions)):
                 distance = (None, None) if depth else (stage.channel_weights, pull)
                 gradient = feature_gradient(next(remaining), gradient, *distance, far=far)
-                backwards = Weight(weight, permutation=(1, 0, 2, 3), flip=True)
+                backwards = Weight(_padded(weight, gradient.dtype, PADDED_OUTPUTS), permutation=(1, 0, 2, 3), flip=True)
                 gradient = synthesis_layer(gradient, backwards, options=_LINEAR).raw
         assert gradient is not None
-        return gradient
+        return gradient[:, :3]
 
 
 register_tuples(VggStage, ImagePairs, Comparison)
+
+
+def _padded(x: Tensor, dtype: torch.dtype, channels: int) -> Tensor:
+    """Images or the first layer's weight with zeros after the colours, where the work is in float16."""
+    return F.pad(x, (0, 0, 0, 0, 0, channels - 3)) if x.shape[1] == 3 and dtype == torch.float16 else x
 
 
 def _largest(x: Tensor) -> Tensor:

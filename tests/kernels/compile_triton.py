@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
@@ -73,7 +74,9 @@ def compile_instead_of_launching(capability, report=True):
 
     triton.JITFunction.run = warm_up
     torch.cuda.get_device_capability = lambda device: divmod(capability, 10)
+    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=132)
     ops.backends._problem = lambda backend, device: None
+    ops.backends.extension = lambda: mock.Mock(tiles=lambda shape: 600)
 
 
 def generator(batch, arithmetic, uint8=False, paired=False, **config):
@@ -164,10 +167,20 @@ def one_of_each():
     ops.grouped_linear(torch.empty(256, 18, 512), [torch.empty(1024, 512)] * 18, [torch.empty(1024)] * 18)
 
 
+def around_cuda():
+    """The passes that serve the kernels of csrc/."""
+    layer(8, 32, 16, 512, upsample=True)
+    layer(8, 64, 32, 256, upsample=True, paired=True)
+    layer(32, 512, 512, 32, torch.float32, split=True)
+    ops.downsample_layer(torch.empty(8, 32, 512, 512).half(), torch.empty(64, 32, 3, 3), torch.empty(64))
+
+
 if __name__ == "__main__":
     compile_instead_of_launching(int(sys.argv[1]))
-    with torch.device("meta"), torch.no_grad(), ops.use_backend("triton"):
-        one_of_each()
+    with torch.device("meta"), torch.no_grad(), ops.use_backend("cuda"):
+        with ops.use_backend("triton"):
+            one_of_each()
+        around_cuda()
         if "--everything" in sys.argv:
             lpips(32, 256, HALF)
             lpips(1, 75, HALF)

@@ -45,7 +45,8 @@ def test_triton_kernels(capability):
         kernels = [json.loads(line) for line in process.stdout]
     assert process.returncode == 0
     source = "".join(path.read_text() for path in (ROOT / "kernels").rglob("*.py"))
-    assert {kernel["name"] for kernel in kernels} == set(re.findall(r"def (\w+_kernel)\(", source))
+    unused = set() if capability == 90 else {"fold_kernel", "border_kernel"}
+    assert {kernel["name"] for kernel in kernels} == set(re.findall(r"def (\w+_kernel)\(", source)) - unused
     for kernel in kernels:
         assert kernel["shared"] <= SHARED_MEMORY[capability], kernel
         assert kernel["stack"] <= (SINE_STACK if kernel["name"] == "noise_kernel" else 0), kernel

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred, as_deferred
 from stylegan_kernels.down import reference
+from stylegan_kernels.layer.folding import worthwhile_folding
 from stylegan_kernels.layer.op import check_call, flatten, triton_refusal, unflatten
 from stylegan_kernels.layer.options import LayerCall, LayerOptions
 from stylegan_kernels.op import Op
@@ -32,7 +33,7 @@ def downsample_layer(
         slope: of the leaky ReLU.
         dtype: as for `synthesis_layer`.
         guard: estimate the float16 risk.
-        backend: "triton" or "reference" to insist on one.
+        backend: "cuda", "triton" or "reference" to insist on one.
 
     Returns:
         The activation [N, K, H // 2, W // 2], with its float16 risk. Derivatives of any order go through the reference.
@@ -46,4 +47,9 @@ def downsample_layer(
     return _OP(call, backend=backend)
 
 
-_OP = Op("downsample_layer", reference.run, lambda call: {"triton": triton_refusal(call)}, flatten, unflatten)
+def _refusals(call: LayerCall) -> dict[str, str | None]:
+    refusal, folds = triton_refusal(call), worthwhile_folding(call, down=True) is not None
+    return {"triton": refusal, "cuda": refusal or (None if folds else "it takes only large float16 layers, on Hopper")}
+
+
+_OP = Op("downsample_layer", reference.run, _refusals, flatten, unflatten)

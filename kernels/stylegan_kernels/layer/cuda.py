@@ -1,39 +1,11 @@
-"""The thin layers in CUDA C++ (csrc/). Triton packs the weight before and merges the statistics after."""
+"""The synthesis layer in CUDA C++."""
 
-import torch
-from torch import Tensor
-
-from stylegan_kernels import backends
-from stylegan_kernels.deferred import PIXEL_NORM_EPSILON, Deferred
-from stylegan_kernels.deferred_triton import empty, kernel_inputs
-from stylegan_kernels.layer.adain import defer_adain
-from stylegan_kernels.layer.epilogue import epilogue_of
-from stylegan_kernels.layer.operands import packed_weight
+from stylegan_kernels.deferred import Deferred
+from stylegan_kernels.layer import folded, thin
+from stylegan_kernels.layer.folding import worthwhile_folding
 from stylegan_kernels.layer.options import LayerCall
-
-_ALIGNMENT = 16  # the kernels read x in 16-byte chunks
 
 
 def run(call: LayerCall) -> Deferred:
-    extension, options = backends.extension(), call.options
-    assert extension is not None
-    assert call.weight is not None
-    batch, outputs, height, width = call.output_shape
-    x, affine = kernel_inputs(call.x)
-    if x.data_ptr() % _ALIGNMENT:
-        x = x.clone()
-    weight, epilogue = packed_weight(call.weight, torch.float16, fragments=True), epilogue_of(call)
-    shape = extension.Shape(options.upsample, x.shape[3], outputs, batch, x.shape[1], x.shape[2])
-    y = empty(x, batch, height, width, outputs, dtype=torch.float16)
-    moments = empty(x, batch, extension.tiles(shape), 3, outputs)
-    extension.layer(
-        shape, *map(_address, (x, affine, weight, epilogue.noise, epilogue.strength, epilogue.bias, y, moments)),
-        epilogue.noise_stride, epilogue.strength_gain, epilogue.bias_gain, epilogue.slope,
-        call.x.pixel_norm, PIXEL_NORM_EPSILON, options.blurs, options.weakens_bias,
-        torch.cuda.current_stream().cuda_stream if x.is_cuda else 0,
-    )  # fmt: skip
-    return defer_adain([y], moments, call)
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+    folding = worthwhile_folding(call, down=False)
+    return thin.run(call) if folding is None else folded.run(call, folding)

@@ -6,6 +6,7 @@ from torch import Tensor
 from stylegan_kernels.checks import STORAGE_DTYPES, check_deferred, check_tensor, check_vector, size_problem
 from stylegan_kernels.deferred import Deferred, Secant, as_deferred
 from stylegan_kernels.layer import reference
+from stylegan_kernels.layer.folding import worthwhile_folding
 from stylegan_kernels.layer.options import LayerCall, LayerOptions
 from stylegan_kernels.library import register_tuples
 from stylegan_kernels.op import Op
@@ -99,6 +100,8 @@ def triton_refusal(call: LayerCall) -> str | None:
 
 
 def _cuda_refusal(call: LayerCall) -> str | None:
+    if worthwhile_folding(call, down=False) is not None:
+        return None
     if call.x.secant is not None:
         return "it carries no secant"
     if call.dtype != torch.float16 or call.x.raw.dtype != torch.float16:

@@ -23,31 +23,35 @@ from stylegan_kernels.launching import launch
 from stylegan_kernels.weights import Weight
 
 
-def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False) -> list[Tensor]:
-    """[N, H, W, C] with nothing left deferred, and the same of the slope if there is one. They may be the raw maps."""
+def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False, aligned: bool = False) -> list[Tensor]:
+    """[N, H, W, C] with nothing left deferred, and the same of the slope if there is one. They may be the raw maps.
+
+    With `aligned`, channels of zeros make up a multiple of eight, so that a convolution loads 16 bytes at a time.
+    """
     (raw, affine), secant = kernel_inputs(x), secant_inputs(x)
     raws = [raw] if secant[0] is None else [raw, secant[0]]
-    if x.is_bare and raw.dtype == dtype and not split:
-        return raws
     batch, height, width, channels = raw.shape
-    reals = [empty(raw, batch, height, width, channels * (3 if split else 1), dtype=dtype) for _ in raws]
-    block_pixels, block_channels = whole_pixel_tile(channels, x.secant is not None)
+    padded = channels + -channels % 8 * aligned
+    if x.is_bare and raw.dtype == dtype and not split and padded == channels:
+        return raws
+    reals = [empty(raw, batch, height, width, padded * (3 if split else 1), dtype=dtype) for _ in raws]
+    block_pixels, block_channels = whole_pixel_tile(padded, x.secant is not None)
     launch(apply_kernel, triton.cdiv(height * width, block_pixels), batch)(
-        raw, affine, *secant, *with_slope(reals), height * width, channels,
+        raw, affine, *secant, *with_slope(reals), height * width, channels, padded,
         x.pixel_norm, split, block_pixels, block_channels, num_warps=8,
     )  # fmt: skip
     return reals
 
 
-def packed_weight(weight: Weight, dtype: torch.dtype, *, split: bool = False, fragments: bool = False) -> Tensor:
-    """The effective weight as [K, 9, C], or with `fragments` in the order that csrc/tiles.cuh reads."""
+def packed_weight(weight: Weight, x: Tensor, *, split: bool = False, fragments: bool = False) -> Tensor:
+    """The effective weight as [K, 9, C] for the operand `x`; with `fragments`, in the order of csrc/tiles.cuh."""
     view = weight.view
     outputs, inputs = view.shape[:2]
-    packed = empty(view, outputs, 9, inputs * (3 if split else 1), dtype=dtype)
-    block = 32
-    launch(pack_kernel, 9, triton.cdiv(inputs, block), triton.cdiv(outputs, block))(
-        view, packed, float(weight.gain), *view.stride(), outputs, inputs, weight.flip, split, fragments, block
-    )
+    packed, padded = empty(view, outputs, 9, x.shape[3], dtype=x.dtype), x.shape[3] // (3 if split else 1)
+    launch(pack_kernel, triton.cdiv(inputs, 32), triton.cdiv(outputs, 16))(
+        view, packed, float(weight.gain), *view.stride(), outputs, inputs, padded,
+        weight.flip, split, fragments, 16, 32,
+    )  # fmt: skip
     return packed
 
 
@@ -74,6 +78,7 @@ def apply_kernel(
     real_slope: tl.tensor,
     pixels: tl.tensor,
     channels: tl.tensor,
+    padded: tl.tensor,
     PIXEL_NORM: tl.constexpr,
     SPLIT: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr,
@@ -81,13 +86,30 @@ def apply_kernel(
 ) -> None:
     sample = tl.program_id(1).to(tl.int64)
     pixel, channel = tl.program_id(0) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS), tl.arange(0, BLOCK_CHANNELS)
-    start, inside = (sample * pixels + pixel)[:, None] * channels, pixel < pixels
-    at = start + channel[None, :]
+    place, inside = (sample * pixels + pixel)[:, None], pixel < pixels
+    at = place * channels + channel[None, :]
     x, slope = load_pair(raw, affine, raw_slope, affine_slope, steps, at, inside, sample, channel, channels, PIXEL_NORM)
-    at, mask = start * (3 if SPLIT else 1) + channel[None, :], inside[:, None] & (channel < channels)[None, :]
-    _store_terms(real + at, x, mask, channels, SPLIT, 1)
+    at, mask = place * padded * (3 if SPLIT else 1) + channel[None, :], inside[:, None] & (channel < padded)[None, :]
+    _store_terms(real + at, x, mask, padded, SPLIT, 1)
     if steps is not None:
-        _store_terms(real_slope + at, slope, mask, channels, SPLIT, 1)
+        _store_terms(real_slope + at, slope, mask, padded, SPLIT, 1)
+
+
+@triton.jit
+def load_taps(
+    stored: tl.tensor,
+    mask: tl.tensor,
+    gain: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    FLIP: tl.constexpr,
+) -> tl.tuple:
+    """All nine at once: in most layouts they share their cache lines."""
+    taps: tl.tuple = ()
+    for tap in tl.static_range(9):
+        at = 8 - tap if FLIP else tap
+        taps += (tl.load(stored + at // 3 * row_stride + at % 3 * column_stride, mask, 0.0).to(tl.float32) * gain,)
+    return taps
 
 
 @triton.jit
@@ -101,22 +123,23 @@ def pack_kernel(
     column_stride: tl.tensor,
     outputs: tl.tensor,
     inputs: tl.tensor,
+    padded: tl.tensor,
     FLIP: tl.constexpr,
     SPLIT: tl.constexpr,
     FRAGMENTS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    BLOCK_OUTPUTS: tl.constexpr,
+    BLOCK_INPUTS: tl.constexpr,
 ) -> None:
-    tap = tl.program_id(0)
-    c = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
-    k = (tl.program_id(2) * BLOCK + tl.arange(0, BLOCK))[:, None]
-    source, mask = 8 - tap if FLIP else tap, (k < outputs) & (c < inputs)
-    stored += source // 3 * row_stride + source % 3 * column_stride
-    values = tl.load(stored + k * output_stride + c * input_stride, mask, 0.0).to(tl.float32) * gain
-    if FRAGMENTS:
-        # [K/16, 9, C/16, lane, 8]. Columns are dealt so that a lane ends with four adjacent output channels.
-        lane = (k % 16 // 4 * 2 + k % 2) * 4 + c % 8 // 2
-        slot = k % 4 // 2 * 4 + c % 16 // 8 * 2 + c % 2
-        at = (((k // 16 * 9 + tap) * (inputs // 16) + c // 16) * 32 + lane) * 8 + slot
-    else:
-        at = (k * 9 + tap) * inputs * (3 if SPLIT else 1) + c
-    _store_terms(packed + at, values, mask, inputs, SPLIT, 2)
+    c = (tl.program_id(0) * BLOCK_INPUTS + tl.arange(0, BLOCK_INPUTS))[None, :]
+    k = (tl.program_id(1) * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS))[:, None]
+    mask = (k < outputs) & (c < inputs)
+    taps = load_taps(stored + k * output_stride + c * input_stride, mask, gain, row_stride, column_stride, FLIP)
+    for tap in tl.static_range(9):
+        if FRAGMENTS:
+            # [K/16, 9, C/16, lane, 8]. Columns are dealt so that a lane ends with four adjacent output channels.
+            lane = (k % 16 // 4 * 2 + k % 2) * 4 + c % 8 // 2
+            slot = k % 4 // 2 * 4 + c % 16 // 8 * 2 + c % 2
+            at = (((k // 16 * 9 + tap) * (inputs // 16) + c // 16) * 32 + lane) * 8 + slot
+        else:
+            at = (k * 9 + tap) * padded * (3 if SPLIT else 1) + c
+        _store_terms(packed + at, taps[tap], (k < outputs) & (c < padded), padded, SPLIT, 2)

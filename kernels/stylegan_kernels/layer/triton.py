@@ -5,7 +5,6 @@ t[2j] = w0 x[j - 1] + w2 x[j] and t[2j + 1] = w1 x[j], so its four phases take n
 pixel, where the plain form takes thirty-six. The box sum joins the blur in the finishing pass.
 """
 
-import functools
 from typing import NamedTuple
 
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, steps_of, with_slope
-from stylegan_kernels.launching import launch
+from stylegan_kernels.launching import is_hopper, launch
 from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moment_slopes, store_moments
 from stylegan_kernels.layer.epilogue import epilogue_of, finish, leaky_relu, load_vector, store_tile
 from stylegan_kernels.layer.operands import packed_weight, real_activation
@@ -28,6 +27,7 @@ MAX_THIN_CHANNELS = 64
 # Smaller maps would waste much of a tile, so their tiles run on from one sample into the next.
 MIN_OWN_TILES_PIXELS = 256
 ENOUGH_PROGRAMS = 128  # to occupy a large GPU
+MAX_SLICES = 8
 
 
 class Tile(NamedTuple):
@@ -37,31 +37,36 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     registers: int | None = None  # a limit; with none, ptxas spills a few to fit one more block
+    slices: int = 1  # of the input channels, each with programs of its own
 
-
-@functools.cache
-def _is_hopper(device: torch.device) -> bool:
-    return device.type != "cpu" and torch.cuda.get_device_capability(device)[0] == 9
+    def programs(self, positions: int, outputs: int) -> int:
+        return triton.cdiv(positions, self.positions) * triton.cdiv(outputs, self.outputs)
 
 
 def choose_tile(positions: int, inputs: int, outputs: int, thin: bool, call: LayerCall) -> Tile:
     """`positions` counts the whole batch. Every tile fits the 99 KB of shared memory of compute capability 8.6."""
     all_inputs, all_outputs = (max(16, triton.next_power_of_2(size)) for size in (inputs, outputs))
     if _operand_dtype(call) == torch.float32:
-        return Tile(64, min(all_outputs, 32 if inputs % 8 else 64), 16, 4, 3, registers=255)
+        return _sliced(Tile(64, min(all_outputs, 32 if inputs % 8 else 64), 16, 4, 3, 255), positions, inputs, outputs)
     if inputs % 8:  # loads are then of single values, each with its own address, and a larger tile would spill
         block = all_inputs if thin else min(all_inputs, 32)
         return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
     # Four warps spill if they also hold operands, as they do before Hopper, or store float32 results.
-    four_suffice = all_outputs < 128 or (_is_hopper(call.x.raw.device) and not call.split)
+    four_suffice = all_outputs < 128 or (is_hopper(call.x.raw.device) and not call.split)
     large = Tile(128, 128, 64, 4 if four_suffice else 8, 3)
     for tile in (large, Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
-        if triton.cdiv(positions, tile.positions) * triton.cdiv(outputs, tile.outputs) >= ENOUGH_PROGRAMS:
+        if tile.programs(positions, outputs) >= ENOUGH_PROGRAMS:
             return tile
-    return Tile(32, 16, min(all_inputs, 128), 2, 4, registers=255)
+    return _sliced(tile, positions, inputs, outputs)
+
+
+def _sliced(tile: Tile, positions: int, inputs: int, outputs: int) -> Tile:
+    """A small layer's few programs would each walk through all its inputs, while most of the GPU stood idle."""
+    wanted = triton.next_power_of_2(triton.cdiv(ENOUGH_PROGRAMS, tile.programs(positions, outputs)))
+    return tile._replace(slices=min(wanted, MAX_SLICES, max(1, inputs // 64)))
 
 
 def run(call: LayerCall) -> Deferred:
@@ -72,7 +77,7 @@ def run(call: LayerCall) -> Deferred:
     if _is_thin(call, call.x.raw.shape[2] * call.x.raw.shape[3]):
         raw, affine = kernel_inputs(call.x)
         return convolve([raw], affine, ys, call)
-    return convolve(real_activation(call.x, _operand_dtype(call), split=call.split), None, ys, call)
+    return convolve(real_activation(call.x, _operand_dtype(call), split=call.split, aligned=True), None, ys, call)
 
 
 def _operand_dtype(call: LayerCall) -> torch.dtype:
@@ -82,9 +87,10 @@ def _operand_dtype(call: LayerCall) -> torch.dtype:
 def _is_thin(call: LayerCall, pixels: int) -> bool:
     # A pair's AdaIN is too dear to repeat for each tap. On Hopper, Triton's pipeline overwrites an operand that was
     # computed in registers while the asynchronous product may still be reading it.
-    if call.x.secant is not None or _is_hopper(call.x.raw.device):
+    if call.x.secant is not None or is_hopper(call.x.raw.device):
         return False
-    return call.x.raw.shape[1] <= MAX_THIN_CHANNELS and call.dtype == torch.float16 and pixels >= MIN_OWN_TILES_PIXELS
+    halves = call.dtype == call.x.raw.dtype == torch.float16
+    return call.x.raw.shape[1] <= MAX_THIN_CHANNELS and halves and pixels >= MIN_OWN_TILES_PIXELS
 
 
 def convolve(
@@ -95,7 +101,7 @@ def convolve(
     Only a thin layer that is not strided takes its input raw; any other takes finished operands.
     """
     assert call.weight is not None
-    (batch, height, width, outputs), upsample, operand = ys[0].shape, call.options.upsample, _operand_dtype(call)
+    (batch, height, width, outputs), upsample = ys[0].shape, call.options.upsample
     rows, columns = (height, width) if strided else xs[0].shape[1:3]
     positions, phases, inputs = (rows + upsample) * (columns + upsample), 4 if upsample else 1, xs[0].shape[3]
     own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
@@ -105,20 +111,23 @@ def convolve(
     groups, group_positions = (batch, positions) if own_tiles else (1, batch * positions)
     tiles = triton.cdiv(group_positions, block_positions)
 
-    fused, shape = own_tiles and not upsample, (batch, height + 2 * upsample, width + 2 * upsample, outputs)
+    fused = own_tiles and not upsample and tile.slices == 1
+    shape = tile.slices, batch, height + 2 * upsample, width + 2 * upsample, outputs
     moments = empty_moments(call, tiles) if fused else None
     # With channels as the product's rows, a channel's statistics stay in four lanes: on sm_90, 18 shuffles for 322.
     # Hopper's products have 64 rows, and are bound by shared memory unless they have more columns.
     by_channel = moments is not None and 64 <= tile.outputs <= block_positions
-    products = ys if fused else [empty(y, *shape, dtype=y.dtype) for y in ys]
-    launch(conv_kernel, tiles * phases * triton.cdiv(outputs, tile.outputs), groups)(
-        *with_slope(xs), affine, packed_weight(call.weight, operand, split=call.split), *with_slope(products),
+    products = ys if fused else [empty(y, *shape, dtype=y.dtype if tile.slices == 1 else torch.float32) for y in ys]
+    launch(conv_kernel, tiles * phases * triton.cdiv(outputs, tile.outputs), groups, tile.slices)(
+        *with_slope(xs), affine, packed_weight(call.weight, xs[0], split=call.split), *with_slope(products),
         steps_of(call.x), moments, *epilogue_of(call), *xs[0].shape[1:3], *_reciprocal(columns + upsample),
         group_positions, outputs, inputs, fused, upsample, strided, raw, raw and call.x.pixel_norm,
         own_tiles, own_tiles and positions % block_positions == 0, by_channel,
-        block_positions, tile.outputs, tile.inputs, num_warps=tile.warps, num_stages=tile.stages,
+        block_positions, tile.outputs, tile.inputs, tile.slices, num_warps=tile.warps, num_stages=tile.stages,
         maxnreg=tile.registers,
     )  # fmt: skip
+    if tile.slices > 1:
+        products = [partial.sum(0) for partial in products]
     return defer_adain(ys, moments if fused else finish(products, ys, call), call)
 
 
@@ -185,6 +194,7 @@ def conv_kernel(
     BLOCK_POSITIONS: tl.constexpr,
     BLOCK_OUTPUTS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
+    SLICES: tl.constexpr,
 ) -> None:
     # Programs that read the same pixels are neighbours in the grid, so those pixels stay in the cache.
     PHASES: tl.constexpr = 4 if UPSAMPLE else 1
@@ -215,11 +225,12 @@ def conv_kernel(
     if steps is not None:
         x_slope = x_slope + sample_start + offsets
     weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
-    INPUT_BLOCKS: tl.constexpr = (INPUTS + BLOCK_INPUTS - 1) // BLOCK_INPUTS
+    INPUT_BLOCKS: tl.constexpr = (INPUTS - 1) // (BLOCK_INPUTS * SLICES) + 1
+    part = tl.program_id(2) if SLICES > 1 else 0
     total = tl.zeros((BLOCK_OUTPUTS, BLOCK_POSITIONS) if BY_CHANNEL else (BLOCK_POSITIONS, BLOCK_OUTPUTS), tl.float32)
     slope = total
     for block in range(taps * INPUT_BLOCKS):
-        first, turn = block % INPUT_BLOCKS * BLOCK_INPUTS, block // INPUT_BLOCKS
+        first, turn = (part * INPUT_BLOCKS + block % INPUT_BLOCKS) * BLOCK_INPUTS, block // INPUT_BLOCKS
         if UPSAMPLE:
             down, across = (turn >> (1 - odd_column)) + odd_row, (turn & 1) | odd_column
             tap = (2 * down - odd_row) * 3 + 2 * across - odd_column
@@ -227,7 +238,7 @@ def conv_kernel(
             down, across, tap = turn // 3, turn % 3, turn
         inside = live if STRIDED else (reach & (1 << (3 * down + across))) != 0
         offset = ((down - 1) * width + across - 1) * INPUTS + first
-        real = k < (BLOCK_INPUTS if INPUTS % BLOCK_INPUTS == 0 else INPUTS - first)
+        real = k < (BLOCK_INPUTS if INPUTS % (BLOCK_INPUTS * SLICES) == 0 else INPUTS - first)
         mask = inside[:, None] & real[None, :]
         if THIN:
             a = load_activation(x + offset, inside, affine, group, k, INPUTS, PIXEL_NORM).to(weight.dtype.element_ty)
@@ -240,7 +251,7 @@ def conv_kernel(
     if BY_CHANNEL:
         total, slope = tl.trans(total), tl.trans(slope)
 
-    start, pixel = group * group_positions * PHASES * outputs, position
+    start, pixel = (part * tl.num_programs(1) + group) * group_positions * PHASES * outputs, position
     if UPSAMPLE:
         pixel = 2 * (position + (line + odd_row) * columns) + odd_column
     if not OWN_TILES:
