@@ -86,7 +86,11 @@ def copy_bandwidth() -> float:
     """Bytes a second, read plus written, on buffers too large for any cache."""
     source = torch.rand(2**28 if GPU else 2**26, device=DEVICE)
     target = torch.empty_like(source)
-    return 2 * source.nbytes / _best_seconds(lambda: target.copy_(source))
+    ways = (
+        lambda: target.copy_(source),
+        lambda: torch.neg(source, out=target),
+    )  # a graph may give the first to a slow engine
+    return 2 * source.nbytes / min(map(_best_seconds, ways))
 
 
 @functools.cache

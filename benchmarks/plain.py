@@ -1,6 +1,7 @@
 """The networks in plain PyTorch, as the public ports write them: the baseline, and in float64 the truth."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -40,6 +41,23 @@ def blur_kernel(like: Tensor, channels: int) -> Tensor:
     return torch.outer(taps, taps).repeat(channels, 1, 1, 1)
 
 
+def depthwise(x: Tensor, kernel: Tensor) -> Tensor:
+    return F.conv2d(x, kernel, padding=1, groups=len(kernel))
+
+
+class Blur(torch.autograd.Function):
+    """Its own adjoint, as the ports declare. Autograd's second derivative would loop over the channels."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kernel: Tensor) -> Tensor:
+        ctx.kernel = kernel
+        return depthwise(x, kernel)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return Blur.apply(gradient, ctx.kernel), None
+
+
 class PlainLayer(nn.Module):
     weight: Tensor
     bias: Tensor
@@ -75,7 +93,7 @@ class PlainLayer(nn.Module):
         """Draws fresh noise unless given some."""
         x = self.convolve(x)
         if self.options.blurs:
-            x = F.conv2d(x, self.blur, padding=1, groups=len(self.blur))
+            x = depthwise(x, self.blur)
         if self.strength is not None:
             if noise is None:
                 noise = torch.randn(len(x), 1, self.resolution, self.resolution, device=x.device, dtype=x.dtype)
@@ -138,7 +156,7 @@ class PlainConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.blur is not None:
-            x = F.conv2d(x, self.blur, padding=1, groups=len(self.blur))
+            x = (Blur.apply if x.requires_grad else depthwise)(x, self.blur)
         x = F.leaky_relu_(F.conv2d(x, self.weight, self.bias, self.stride, self.padding), self.slope)
         return F.avg_pool2d(x, 2) if self.pool_last else x
 

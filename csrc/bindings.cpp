@@ -36,7 +36,7 @@ void folded_layer(Triple size, Triple in, Triple out, int reach, int margin, boo
                     float_result, {at<void>(x[0]), at<void>(x[1])}, {at<float>(affine[0]), at<float>(affine[1])},
                     at<float>(steps), at<void>(weight), at<float>(noise), at<float>(strength), at<float>(bias),
                     {at<void>(y[0]), at<void>(y[1])}, at<float>(moments), parts, noise_stride, strength_gain, bias_gain,
-                    slope},
+                    slope, (1 - slope) / (1 + slope)},
                    blocks, stream);
 }
 

@@ -42,7 +42,7 @@ class HostRecorder:
 def random_generator(seed=0, **config):
     """A frozen generator on the CPU in which every term matters: the paper's start has no biases and no noise."""
     with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         generator = Generator(GeneratorConfig(**config)).eval().requires_grad_(False)
         for name, tensor in generator.state_dict().items():
             if name.endswith(".const"):
@@ -60,7 +60,7 @@ def tiny_generator(seed=0, **config):
 def random_discriminator(seed=0, **config):
     """A frozen discriminator on the CPU, with biases."""
     with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         discriminator = Discriminator(DiscriminatorConfig(**config)).eval().requires_grad_(False)
         for name, tensor in discriminator.state_dict().items():
             if name.endswith("bias"):

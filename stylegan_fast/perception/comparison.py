@@ -113,10 +113,7 @@ class Comparison(NamedTuple):
         images, difference = (inputs.images - self.shift) / self.scale, inputs.difference / self.scale
         # With a power of two as the step, a unit that is dead in the second image is exactly zero there.
         step = (_largest(difference.detach()) / LARGEST_SLOPE).clamp_min(SMALLEST_STEP).log2().ceil().exp2()
-        value, slope = (
-            _padded(t.to(dtype), dtype, PADDED_INPUTS).contiguous(memory_format=torch.channels_last)
-            for t in (images, difference / step[:, None, None, None])
-        )
+        value, slope = (_as_operand(t, dtype) for t in (images, difference / step[:, None, None, None]))
         maps, activations = self._descend(Deferred(value, secant=Secant(step, slope)))
         columns = [self.flattened(maps) * step.square()[:, None]]
         if self.gradients:
@@ -169,10 +166,18 @@ class Comparison(NamedTuple):
 register_tuples(VggStage, ImagePairs, Comparison)
 
 
+def _as_operand(images: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype != torch.float16:
+        return images.to(dtype, memory_format=torch.channels_last)
+    pixels = images.new_zeros(len(images), *images.shape[2:], PADDED_INPUTS, dtype=dtype)
+    pixels[..., :3] = images.permute(0, 2, 3, 1)
+    return pixels.permute(0, 3, 1, 2)
+
+
 def _padded(x: Tensor, dtype: torch.dtype, channels: int) -> Tensor:
-    """Images or the first layer's weight with zeros after the colours, where the work is in float16."""
+    """The first layer's weight with zeros after the colours, where the work is in float16."""
     return F.pad(x, (0, 0, 0, 0, 0, channels - 3)) if x.shape[1] == 3 and dtype == torch.float16 else x
 
 
 def _largest(x: Tensor) -> Tensor:
-    return x.flatten(1).abs().amax(1)
+    return torch.linalg.vector_norm(x.flatten(1), torch.inf, 1)

@@ -107,7 +107,9 @@ class _FoldedConv(nn.Module):
         self.conv, self.padding = conv, [side // 2 * conv.padded for side in conv.kernel]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.conv2d(x, self.weight, self.bias, self.conv.stride, self.padding)
+        x = F.conv2d(
+            x, self.weight.contiguous() if x.is_contiguous() else self.weight, self.bias, self.conv.stride, self.padding
+        )
         if self.conv.averaged:  # a mean commutes with a 1x1 convolution, which leaves far fewer channels to average
             x = F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
         return x.relu_()
@@ -181,6 +183,8 @@ class Inception(nn.Module):
         return resized.expand(-1, -1, -1, 3).contiguous().permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda and not torch.is_autocast_enabled("cuda"):  # cuDNN would transpose around each float32 layer
+            x = x.contiguous()
         return self.layers(x).mean((2, 3), dtype=torch.float32)
 
 

@@ -45,7 +45,8 @@ def filled(model, tensors):
 
 
 def plain(part, read, **options):
-    config, weights = read(part.root[0].state_dict(keep_vars=True), **options)
+    device, tensors = next(part.parameters()).device, part.root[0].state_dict(keep_vars=True)
+    config, weights = read({name: tensor.to(device) for name, tensor in tensors.items()}, **options)
     w_avg = Weight(next(part.parameters()).new_zeros(config.w_dim))
     return share_generator(Blueprint(config, {**weights, "mapping.w_avg": w_avg}))
 

@@ -26,7 +26,7 @@ ABSENT = st.sets(st.sampled_from(["affine", "bias", "style", "noise"]))
 
 
 def randn(*shape):
-    return torch.randn(shape, device=KERNEL_DEVICE)
+    return torch.randn(shape).to(KERNEL_DEVICE)  # the same values on any device
 
 
 def arguments(inputs, outputs, height, width, options, dtype, batch=2, absent=(), pixel_norm=False, shared_noise=False):

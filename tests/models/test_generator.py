@@ -67,7 +67,8 @@ def test_gradients_match_finite_differences(G, z):
         return torch.func.functional_call(G, changed, (z,), {"noise_mode": "const"})
 
     tensors = z[:2].double(), G.synthesis.b8.conv0.weight, G.synthesis.b8.conv1.noise_const
-    assert torch.autograd.gradcheck(images, [t.clone().requires_grad_() for t in tensors], fast_mode=True)
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        assert torch.autograd.gradcheck(images, [t.clone().requires_grad_() for t in tensors], fast_mode=True)
 
 
 def test_forward_mode_derivatives(z):

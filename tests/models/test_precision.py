@@ -102,7 +102,7 @@ def test_only_the_bad_sample_is_redone_and_it_keeps_its_noise():
     G = tiny_generator(widths=(8, 8, 8, 8)).to(KERNEL_DEVICE)
     ws = latents(G, 3)
     ws[1, 5] *= 1e6
-    truth, G.precision = G.synthesis(ws, noise_seeds=[5, 6, 7]), "float16"
+    truth, G.precision = copy.deepcopy(G).double().synthesis(ws, noise_seeds=[5, 6, 7]), "float16"
     assert relative_error(G.synthesis(ws, noise_seeds=[5, 6, 7], force_fp32=True), truth) < 3e-3
     assert relative_error(G.synthesis(ws, noise_seeds=[5, 6, 7]), truth) < 3e-3
     assert G.synthesis.executor.redone == 1

@@ -13,7 +13,7 @@ from stylegan_kernels.launching import is_hopper
 from stylegan_kernels.layer.options import LayerCall
 
 # As in csrc/folded_tiles.cuh.
-TILE_ROWS, TILE_PIXELS, TILE_INPUTS, TILE_OUTPUTS, WARP_OUTPUTS = 16, 256, 32, 64, 16
+TILE_ROWS, TILE_PIXELS, TILE_INPUTS, TILE_OUTPUTS = 16, 256, 32, 64
 
 MIN_TILES = 100
 MAX_RESIZED_CHANNELS = 64
@@ -44,7 +44,7 @@ def folding_of(call: LayerCall, down: bool) -> Folding | None:
     """None if no fold suits the layer's widths and size."""
     (_, inputs, height, width), outputs = call.x.raw.shape, call.output_shape[1]
     inputs, finer_in, finer_out = inputs * (3 if call.split else 1), 1 + down, 1 + call.options.upsample
-    if inputs % 8 or outputs % WARP_OUTPUTS:
+    if inputs % 8 or (outputs % TILE_OUTPUTS and outputs not in (16, 32)):
         return None
     for across in (1, 2, 4):
         source, target = Fold(finer_in, across * finer_in, inputs), Fold(finer_out, across * finer_out, outputs)
