@@ -1,5 +1,6 @@
 """DINOv2's class token as an image's features, from a transformers model."""
 
+import functools
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from stylegan_fast.perception.pretrained import load_pretrained
 
 DEFAULT_MODEL = "facebook/dinov2-large"  # ViT-L/14, on which published distances are measured
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_WEIGHT_BITS = 22
 
 
 class Dinov2(nn.Module):
@@ -38,14 +40,31 @@ class Dinov2(nn.Module):
         self.identity = {"weights": weights, "input_size": size, "resize": "pillow bicubic"}
 
     def prepare(self, pixels: Tensor) -> Tensor:
-        """uint8 [N, H, W, 1 or 3] to the network's input. As Pillow does, it rounds after each axis."""
-        x = pixels.permute(0, 3, 1, 2).float()
-        for size in ((x.shape[2], self.size), (self.size, self.size)):
-            x = F.interpolate(x, size, mode="bicubic", antialias=True).add_(0.5).floor_().clamp_(0, 255)
-        return (x - self.mean) / self.deviation
+        """uint8 [N, H, W, 1 or 3] to the network's input."""
+        resized = _resized(_resized(pixels, 2, self.size), 1, self.size)
+        return (resized.permute(0, 3, 1, 2) - self.mean) / self.deviation
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x, return_dict=True).pooler_output.float()
+
+
+def _resized(pixels: Tensor, axis: int, size: int) -> Tensor:
+    """In integers, as Pillow does it. In floats, each device would round some pixels its own way."""
+    shape = [size if at == axis else length for at, length in enumerate(pixels.shape)]
+    total = pixels.new_full(shape, 1 << (_WEIGHT_BITS - 1), dtype=torch.int32)
+    for places, weights in zip(*_taps(pixels.shape[axis], size, pixels.device), strict=True):
+        total.addcmul_(pixels.index_select(axis, places), weights.view(-1, *[1] * (3 - axis)))
+    return (total >> _WEIGHT_BITS).clamp_(0, 255).to(torch.uint8)
+
+
+@functools.lru_cache(maxsize=8)
+def _taps(length: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each [taps, size]: the input pixels that an output pixel reads, and their bicubic weights."""
+    basis = torch.eye(length, dtype=torch.float64, device="cpu")[None, None]
+    matrix = F.interpolate(basis, (length, size), mode="bicubic", antialias=True)[0, 0] * 2**_WEIGHT_BITS
+    matrix = (matrix + matrix.sign() / 2).int()
+    places = matrix.abs().topk(int(matrix.count_nonzero(0).max()), 0).indices
+    return places.to(device), matrix.gather(0, places).to(device)
 
 
 def _auto_class(config: Any) -> Any:

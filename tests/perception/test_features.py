@@ -88,8 +88,7 @@ def test_dinov2_resizes_as_pillow_does(side):
     truth = np.asarray(Image.fromarray(pixels).resize((224, 224), Image.Resampling.BICUBIC)) / 255
     levels = model.prepare(torch.from_numpy(pixels)[None])[0].permute(1, 2, 0).numpy() * [0.229, 0.224, 0.225]
     errors = 255 * abs(levels + [0.485, 0.456, 0.406] - truth)  # noqa: RUF005
-    assert errors.max() < 2.01  # a tie may round the other way on each axis
-    assert errors.mean() < 0.01
+    assert errors.max() < 0.01
 
 
 def test_dinov2_loads_quietly(capfd):

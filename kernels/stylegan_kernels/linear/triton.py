@@ -12,7 +12,7 @@ from stylegan_kernels.linear import reference
 from stylegan_kernels.weights import Weight
 
 MAX_ROWS = 256  # from here on, cuBLAS's tiles are worth a launch for each group
-BLOCK_ROWS, BLOCK_OUTPUTS, BLOCK_INPUTS, WARPS = 8, 8, 128, 2
+BLOCK_ROWS, BLOCK_OUTPUTS, BLOCK_INPUTS, WARPS = 8, 4, 128, 4
 
 
 def run(x: Tensor, weights: list[Weight], biases: list[Weight] | None, slope: float) -> list[Tensor]:
@@ -92,5 +92,5 @@ def linear_kernel(
             )
         for row in tl.static_range(BLOCK_ROWS):
             total = tl.sum(totals[row], 1) * gain + bias
-            place = y + (top + row).to(tl.int64) * edges[GROUPS] + first + output
-            tl.store(place, tl.where(total > 0, total, total * slope), (top + row < batch) & (output < width))
+            target = y + (top + row).to(tl.int64) * edges[GROUPS] + first + output
+            tl.store(target, tl.where(total > 0, total, total * slope), (top + row < batch) & (output < width))
