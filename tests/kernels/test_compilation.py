@@ -75,3 +75,14 @@ def test_cuda_kernels_store_whole_sectors(tmp_path):
     subprocess.run([*command, ROOT / "csrc" / "thin_layer.cu"], check=True)
     stores = re.findall(r"\bst\.global\S*", (tmp_path / "ptx").read_text())
     assert sum(".v2." not in store for store in stores) == 3 * len(THIN_LAYERS) < len(stores)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_folded_kernel_keeps_its_products_asynchronous(tmp_path):
+    command = ["nvcc", "-std=c++17", "-O3", "-gencode=arch=compute_90a,code=sm_90a", "-Xptxas=-v", "-cubin"]
+    source = ROOT / "csrc" / "folded_layer.cu"
+    report = subprocess.run([*command, "-o", tmp_path / "cubin", source], check=True, capture_output=True, text=True)
+    assert "C75" not in report.stderr  # ptxas's notes that it has serialised them
+    stacks = dict(re.findall(r"for \w+folded_layerI(Lb\dELb\d)\w+\s+(\d+) bytes stack frame", report.stderr))
+    assert stacks.pop("Lb0ELb0") == stacks.pop("Lb0ELb1") == "0"
+    assert max(map(int, stacks.values())) <= 128  # a pair's kernels keep a few addresses there

@@ -273,3 +273,10 @@ def test_a_channel_that_a_relu_silences_is_no_risk(backend):
     relu = LayerOptions(slope=0.0, instance_norm=False)
     assert synthesis_layer(x, None, options=relu, backend=backend).risk() < 1
     assert synthesis_layer(x * 1e-5, None, options=relu, backend=backend).risk() > RISK_LIMIT
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("upsample", [False, True])
+def test_a_small_layer_is_sliced_by_its_inputs(upsample, dtype):
+    """Three slices, of which the last is partly empty."""
+    check(arguments(203, 16, 3, 4, LayerOptions(upsample), dtype), "triton")

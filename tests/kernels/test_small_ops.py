@@ -69,7 +69,10 @@ def test_a_pixel_that_is_not_finite_is_flagged(backend, value):
 
 @BACKENDS
 @given(
-    st.lists(st.integers(1, 70), min_size=1, max_size=3), st.integers(1, 50), st.sampled_from([1, 3, 17]), st.booleans()
+    st.lists(st.integers(1, 70), min_size=1, max_size=3),
+    st.integers(1, 50),
+    st.sampled_from([1, 3, 17, 300]),
+    st.booleans(),
 )
 def test_grouped_linear(backend, widths, inputs, batch, biased):
     torch.manual_seed(0)

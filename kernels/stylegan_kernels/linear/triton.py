@@ -2,6 +2,7 @@
 
 import itertools
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,7 +19,8 @@ BLOCK_ROWS, BLOCK_OUTPUTS, BLOCK_INPUTS, WARPS = 8, 4, 128, 4
 def run(x: Tensor, weights: list[Weight], biases: list[Weight] | None, slope: float) -> list[Tensor]:
     batch, groups, inputs = x.shape
     if batch > MAX_ROWS:
-        return reference.run(x, weights, biases, slope)
+        with torch.autocast(x.device.type, enabled=False):
+            return reference.run(x, weights, biases, slope)
     widths = [weight.view.shape[0] for weight in weights]
     y = empty(x, batch, sum(widths))
     block_rows = 1 if batch == 1 else BLOCK_ROWS
