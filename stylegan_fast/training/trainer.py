@@ -219,6 +219,7 @@ class Trainer:
 
         @torch.enable_grad()
         def run(inputs: Sequence[Tensor | None], risks: list[Tensor] | None) -> tuple[list[str], Tensor, list[Any]]:
+            self.optimizers[name].zero_grad()  # a recording that failed halfway leaves some
             with collecting_risks(risks):
                 numbers = backward.function(*inputs)
             numbers |= {"risk": torch.cat(risks).amax()} if risks else {}

@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from stylegan_kernels import RISK_LIMIT, Deferred, LayerOptions, Weight, synthesis_layer
+from stylegan_kernels import RISK_LIMIT, BackendError, Deferred, LayerOptions, Weight, synthesis_layer
 from stylegan_kernels.launching import is_hopper
 from stylegan_kernels.layer import folding
 from tests.kernels import test_secant
@@ -83,3 +83,8 @@ def test_variance_survives_a_large_mean_and_an_overflow_is_flagged():
     result = synthesis_layer(**given | {"bias": torch.full_like(given["bias"].stored, 2000)}, backend="cuda")
     deviation = result.raw[0].double().std((1, 2), correction=0)
     torch.testing.assert_close(result.affine[0, 0].double(), 1 / deviation, rtol=1e-4, atol=0)
+
+
+def test_a_wide_layer_is_not_folded_along_its_rows():
+    with pytest.raises(BackendError, match="no kernel for these widths"):
+        synthesis_layer(**arguments(200, 512, 4, 4, LayerOptions(), torch.float16), backend="cuda")

@@ -1,6 +1,7 @@
 """Training in float16, whose rounding a CPU emulates: how often a step waits, and what a flagged sample changes."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -146,3 +147,17 @@ def test_replayed_updates_are_the_plain_ones(device, monkeypatch):
     torch.testing.assert_close(replayed.G.mapping.w_avg, plain.G.mapping.w_avg)
     for name in "GD":
         assert relative_error(last_gradient(replayed, name), last_gradient(plain, name)) < 1e-4
+
+
+def test_a_recording_that_runs_out_of_memory_leaves_no_gradient_behind(monkeypatch):
+    class Failing(HostRecorder):
+        def record(self, function):
+            with mock.patch.object(trainer_module, "scores_and_r1", side_effect=torch.OutOfMemoryError("mock")):
+                return super().record(function)
+
+    plain, failed = tiny_trainer(), tiny_trainer()
+    wanted = [step(plain)[0] for _ in range(2)]
+    monkeypatch.setattr(GraphCache, "recorder_type", Failing)
+    with pytest.warns(UserWarning, match="further CUDA graphs"):
+        assert [step(failed)[0] for _ in range(2)] == wanted
+    assert relative_error(last_gradient(failed, "D"), last_gradient(plain, "D")) < 1e-6

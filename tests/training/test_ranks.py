@@ -25,8 +25,6 @@ torch.distributed.distributed_c10d._unpickler = None  # what would load another 
 reports.save_losses, step, device = lambda *_: None, Trainer.step, resolve_device(sys.argv[2])
 
 def watched(self, batch, moment):
-    if self.counters.steps == 2 and ranks.rank == 1:
-        self.D.b4.out.bias.grad = torch.full_like(self.D.b4.out.bias, torch.nan)
     if self.counters.steps == 12 and ranks.rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
     if self.counters.steps == 6 and ranks.rank == 1:
@@ -42,7 +40,13 @@ def flagged(self, *arguments, gradients=Trainer._generator_gradients):
         self.G.mapping.fc0.bias.grad += nan
     return found
 
-Trainer.step, Trainer._generator_gradients = watched, flagged
+def spoilt(self, *arguments, gradients=Trainer._discriminator_gradients):
+    found = gradients(self, *arguments)
+    if self.counters.steps == 2 and ranks.rank == 1:
+        self.D.b4.out.bias.grad += torch.nan
+    return found
+
+Trainer.step, Trainer._generator_gradients, Trainer._discriminator_gradients = watched, flagged, spoilt
 with torchrun_ranks() as ranks:
     with team_of(ranks, device) as team:
         values = torch.arange(6.0, device=device).reshape(2, 3).T * (1 + 2 * ranks.rank)

@@ -15,6 +15,7 @@ from stylegan_kernels.layer.options import LayerCall
 # As in csrc/folded_tiles.cuh.
 TILE_ROWS, TILE_PIXELS, TILE_INPUTS, TILE_OUTPUTS = 16, 256, 32, 64
 
+MAX_ROW_FOLDED_CHANNELS = 128  # the weight grows with the square of the fold
 MIN_TILES = 100
 MAX_RESIZED_CHANNELS = 64
 
@@ -46,7 +47,7 @@ def folding_of(call: LayerCall, down: bool) -> Folding | None:
     inputs, finer_in, finer_out = inputs * (3 if call.split else 1), 1 + down, 1 + call.options.upsample
     if inputs % 8 or (outputs % TILE_OUTPUTS and outputs not in (16, 32)):
         return None
-    for across in (1, 2, 4):
+    for across in (1, 2, 4) if max(inputs, outputs) <= MAX_ROW_FOLDED_CHANNELS else (1,):
         source, target = Fold(finer_in, across * finer_in, inputs), Fold(finer_out, across * finer_out, outputs)
         if source.depth % TILE_INPUTS == 0 and target.depth % TILE_OUTPUTS == 0:
             whole = height % source.rows == 0 and width % source.columns == 0
