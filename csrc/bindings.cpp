@@ -32,11 +32,29 @@ void folded_layer(Triple size, Triple in, Triple out, int reach, int margin, boo
                   Address steps, Address weight, Address noise, Address strength, Address bias, Pair y, Address moments,
                   int parts, int noise_stride, float strength_gain, float bias_gain, float slope, int blocks,
                   Address stream) {
-  run_folded_layer({size[0], size[1], size[2], {in[0], in[1], in[2]}, {out[0], out[1], out[2]}, reach, margin,
-                    float_result, {at<void>(x[0]), at<void>(x[1])}, {at<float>(affine[0]), at<float>(affine[1])},
-                    at<float>(steps), at<void>(weight), at<float>(noise), at<float>(strength), at<float>(bias),
-                    {at<void>(y[0]), at<void>(y[1])}, at<float>(moments), parts, noise_stride, strength_gain, bias_gain,
-                    slope, (1 - slope) / (1 + slope)},
+  run_folded_layer({size[0],
+                    size[1],
+                    size[2],
+                    {in[0], in[1], in[2]},
+                    {out[0], out[1], out[2]},
+                    reach,
+                    margin,
+                    float_result,
+                    {at<void>(x[0]), at<void>(x[1])},
+                    {at<float>(affine[0]), at<float>(affine[1])},
+                    at<float>(steps),
+                    at<void>(weight),
+                    at<float>(noise),
+                    at<float>(strength),
+                    at<float>(bias),
+                    {at<void>(y[0]), at<void>(y[1])},
+                    at<float>(moments),
+                    parts,
+                    noise_stride,
+                    strength_gain,
+                    bias_gain,
+                    slope,
+                    (1 - slope) / (1 + slope)},
                    blocks, stream);
 }
 
@@ -44,7 +62,8 @@ void folded_layer(Triple size, Triple in, Triple out, int reach, int margin, boo
 
 PYBIND11_MODULE(_C, module) {
   module.attr("emulated") = kEmulated;
-  pybind11::class_<Shape>(module, "Shape", pybind11::module_local()).def(pybind11::init<bool, int, int, int, int, int>());
+  pybind11::class_<Shape>(module, "Shape", pybind11::module_local())
+      .def(pybind11::init<bool, int, int, int, int, int>());
   module.def("tiles", &count_tiles);
   module.def("layer", &layer);
   module.def("folded_layer", &folded_layer);

@@ -98,7 +98,8 @@ inline void run_group(size_t start, size_t count) {
 inline void run_block() {
   std::memset(shared, 0xff, sizeof shared);
   do {
-    for (size_t group = 0; group < threads.size(); group += 128) run_group(group, min<size_t>(128, threads.size() - group));
+    for (size_t group = 0; group < threads.size(); group += 128)
+      run_group(group, min<size_t>(128, threads.size() - group));
   } while (agreed(0, threads.size()) == Stop::kBlock);
 }
 

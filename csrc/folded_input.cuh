@@ -11,8 +11,8 @@ class Input {
     const Layout in(layer.in, layer.columns, 0);
     const int top = tile.top - 1 + row(0), left = tile.left - 1 + column();
     corner_ = (int64_t(tile.sample) * layer.rows + top) * in.pitch + left * in.span, sample_ = tile.sample;
-    const unsigned strips = (unsigned(left) < unsigned(layer.columns)) |
-                            (unsigned(left + !PAIRED * kStrip) < unsigned(layer.columns)) << 1;
+    const unsigned strips =
+        (unsigned(left) < unsigned(layer.columns)) | (unsigned(left + !PAIRED * kStrip) < unsigned(layer.columns)) << 1;
     inside_ = 0;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step)
@@ -30,7 +30,8 @@ class Input {
     const Layout in(layer.in, layer.columns, first + plane() * 8);
 #pragma unroll
     for (int strip = 0; strip < 2; ++strip) {
-      const half* x = static_cast<const half*>(layer.x[PAIRED * strip]) + corner_ + (in.offset + !PAIRED * strip * kStrip * in.span);
+      const half* x = static_cast<const half*>(layer.x[PAIRED * strip]) + corner_ +
+                      (in.offset + !PAIRED * strip * kStrip * in.span);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step)
         held_[step][strip].bits = load_early(x + step * kRowsAStep * in.pitch, inside(step, strip));
@@ -68,7 +69,9 @@ class Input {
       };
       const float2 scale = term(0, 0), shift = term(0, 1), scale_slope = term(PAIRED, 0), shift_slope = term(PAIRED, 1);
       const float2 far_scale = {fmaf(secant_step, scale_slope.x, scale.x), fmaf(secant_step, scale_slope.y, scale.y)};
-      const auto multiply_add = [](float2 a, float2 b, float2 c) { return float2{fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y)}; };
+      const auto multiply_add = [](float2 a, float2 b, float2 c) {
+        return float2{fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y)};
+      };
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const float2 first = __half22float2(held_[step][0].pairs[i]), second = __half22float2(held_[step][1].pairs[i]);

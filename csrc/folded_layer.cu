@@ -15,7 +15,8 @@ struct Block {
 };
 
 // Of a folded neighbour, only the nearest pixels have weights. Products with the others' zeros are left out.
-[[maybe_unused]] __device__ inline void multiply(float (&sums)[128], const Shared& shared, const FoldedLayer& layer, int first, int buffer, Lock& lock) {
+[[maybe_unused]] __device__ inline void multiply(float (&sums)[128], const Shared& shared, const FoldedLayer& layer,
+                                                 int first, int buffer, Lock& lock) {
   constexpr int kCell = sizeof(uint4), kTap = sizeof shared.weights[0][0], kPlane = sizeof(Shared::Plane);
   const Operand weights(shared.weights[buffer], 8 * kCell, kOutputs * kCell);
   const Operand window(shared.window, kWindowColumns * kCell, kPlane);
@@ -51,7 +52,8 @@ __global__ void __launch_bounds__(2 * kThreads, 1) folded_layer(const FoldedLaye
     input.fetch(shared, layer, first);
     if (thread() > 0 || (resident && turn >= 2)) return;
     constexpr int kBytes = sizeof shared.weights[0];
-    const char* weights = static_cast<const char*>(layer.weight) + size_t(outputs_block * inputs + first) / kInputs * kBytes;
+    const char* weights =
+        static_cast<const char*>(layer.weight) + size_t(outputs_block * inputs + first) / kInputs * kBytes;
     shared.arrivals[turn % 2].start_copy(shared.weights[turn % 2], weights, kBytes);
   };
 

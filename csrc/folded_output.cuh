@@ -114,10 +114,10 @@ class Output {
     const int first_row = tile_.top == 0 && phase_row() == 0 ? margin : 0;
     const int first_column = tile_.left == 0 && phase_column() == 0 ? margin : 0;
     const int end_row = min(kRows, layer_.rows - tile_.top - (phase_row() == layer_.out.rows - 1) * margin);
-    const int end_column =
-        min(int(Tile<PAIRED>::kColumns), layer_.columns - tile_.left - (phase_column() == layer_.out.columns - 1) * margin);
+    const int end_column = min(int(Tile<PAIRED>::kColumns),
+                               layer_.columns - tile_.left - (phase_column() == layer_.out.columns - 1) * margin);
     const int count = (end_row - first_row) * (end_column - first_column);
-    const auto fill_outside = [&](const float(&with)[2][2]) {
+    const auto fill_outside = [&](const float (&with)[2][2]) {
       if (count == kRows * Tile<PAIRED>::kColumns) return;
       const unsigned columns = ((1 << end_column) - (1 << first_column)) >> lane() % 4 * 2;
       const unsigned rows = (1 << end_row) - (1 << first_row);

@@ -22,7 +22,9 @@ __device__ inline uint4 load_early(const half* source, bool wanted) {
 // Two stores under opposite conditions cost less than choosing four words.
 __device__ inline void store_or_zero(uint4* target, uint4 v, bool wanted) {
   asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1,%2,%3,%4}; @!p st.shared.v4.b32 [%0], {0,0,0,0};}"
+      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1,%2,%3,%4};"
+      "@!p st.shared.v4.b32 [%0], "
+      "{0,0,0,0};}"
       :
       : "r"(shared_address(target)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(int(wanted))
       : "memory");
@@ -94,8 +96,9 @@ struct Operand {
 };
 
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_32(i) \
-  SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12), SUMS_4(i + 16), SUMS_4(i + 20), SUMS_4(i + 24), SUMS_4(i + 28)
+#define SUMS_32(i)                                                                                         \
+  SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12), SUMS_4(i + 16), SUMS_4(i + 20), SUMS_4(i + 24), \
+      SUMS_4(i + 28)
 #define ALL_SUMS SUMS_32(0), SUMS_32(32), SUMS_32(64), SUMS_32(96)
 
 __device__ inline void begin_products(float (&sums)[128]) {

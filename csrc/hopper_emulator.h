@@ -71,7 +71,9 @@ inline void start_product(float (&sums)[128], Operand a, Operand b) {
 }
 
 inline void store_transposed(uint4* row, uint4 pairs) {
-  struct Held { half pairs[4][2]; } mine;
+  struct Held {
+    half pairs[4][2];
+  } mine;
   std::memcpy(&mine, &pairs, sizeof mine);
   const Held* all = emulator::exchange(mine);
   const int lane = threadIdx.x % 32;
