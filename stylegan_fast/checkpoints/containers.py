@@ -70,6 +70,8 @@ def open_checkpoint(path: Path) -> Checkpoint:
     with path.open("rb") as file:
         container = _identify(file.read(512), size)
         file.seek(0)
+        if container == "safetensors" and any("\ud800" <= letter <= "\udfff" for letter in str(path)):
+            raise CheckpointError("its path is not valid UTF-8, which safetensors needs; rename the file or its folder")
         try:
             if container == "safetensors":
                 with safetensors.safe_open(path, "pt") as stored:

@@ -230,3 +230,10 @@ def test_a_structure_that_contains_itself(path):
     content = {"generator": state_dict(CASE)}
     content["self"] = [content] * 50
     assert load(saved(content, path)).img_resolution == 32
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_path_that_safetensors_cannot_open_is_not_called_damaged(tmp_path):
+    (path := tmp_path / os.fsdecode(b"caf\xe9.safetensors")).write_bytes(ONE_OF_EACH[-1].read_bytes())
+    with pytest.raises(CheckpointError, match="not valid UTF-8"):
+        containers.open_checkpoint(path)
