@@ -53,8 +53,7 @@ void folded_layer(Triple size, Triple in, Triple out, int reach, int margin, boo
                     noise_stride,
                     strength_gain,
                     bias_gain,
-                    slope,
-                    (1 - slope) / (1 + slope)},
+                    slope},
                    blocks, stream);
 }
 

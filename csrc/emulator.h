@@ -39,7 +39,7 @@ inline dim3 threadIdx, blockIdx, gridDim;
 
 namespace emulator {
 
-enum class Stop { kWarp, kGroup, kBlock, kEnd };
+enum class Stop { kWarp, kBlock, kEnd };
 constexpr size_t kStackBytes = 1 << 16;
 
 struct Thread {
@@ -52,7 +52,7 @@ struct Thread {
 inline jmp_buf scheduler;
 inline std::vector<Thread> threads;
 inline std::function<void()> body;
-alignas(16) inline unsigned char shared[227 * 1024], slots[2][32 * 32];
+alignas(16) inline unsigned char shared[113 * 1024], slots[2][32 * 32];
 
 inline void pause(Stop stop) {
   threads[threadIdx.x].stop = stop;
@@ -87,19 +87,12 @@ inline Stop agreed(size_t first, size_t count) {
   return threads[first].stop;
 }
 
-inline void run_group(size_t start, size_t count) {
-  do {
-    for (size_t first = start; first < start + count; first += 32) do {
-        for (threadIdx.x = first; threadIdx.x < first + 32; ++threadIdx.x) resume();
-      } while (agreed(first, 32) == Stop::kWarp);
-  } while (agreed(start, count) == Stop::kGroup);
-}
-
 inline void run_block() {
   std::memset(shared, 0xff, sizeof shared);
   do {
-    for (size_t group = 0; group < threads.size(); group += 128)
-      run_group(group, min<size_t>(128, threads.size() - group));
+    for (size_t first = 0; first < threads.size(); first += 32) do {
+        for (threadIdx.x = first; threadIdx.x < first + 32; ++threadIdx.x) resume();
+      } while (agreed(first, 32) == Stop::kWarp);
   } while (agreed(0, threads.size()) == Stop::kBlock);
 }
 
@@ -124,10 +117,7 @@ inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float2 __half22float2(half2 v) { return {float(v.x), float(v.y)}; }
 inline half2 __floats2half2_rn(float x, float y) { return {half(x), half(y)}; }
 inline void __syncthreads() { emulator::pause(emulator::Stop::kBlock); }
-template <class T>
-T __shfl_sync(unsigned, T v, int lane) {
-  return emulator::exchange(v)[lane % 32];
-}
+inline float __shfl_sync(unsigned, float v, int lane) { return emulator::exchange(v)[lane % 32]; }
 inline float __shfl_xor_sync(unsigned, float v, int mask) { return emulator::exchange(v)[threadIdx.x % 32 ^ mask]; }
 inline float __shfl_up_sync(unsigned, float v, unsigned distance) {
   const unsigned lane = threadIdx.x % 32;

@@ -7,34 +7,29 @@ namespace folded {
 template <bool PAIRED>
 class Input {
  public:
-  __device__ void aim(const FoldedLayer& layer, const Tile<PAIRED>& tile) {
-    const Layout in(layer.in, layer.columns, 0);
-    const int top = tile.top - 1 + row(0), left = tile.left - 1 + column();
-    corner_ = (int64_t(tile.sample) * layer.rows + top) * in.pitch + left * in.span, sample_ = tile.sample;
-    const unsigned strips =
-        (unsigned(left) < unsigned(layer.columns)) | (unsigned(left + !PAIRED * kStrip) < unsigned(layer.columns)) << 1;
+  __device__ void fetch(Shared& shared, const FoldedLayer& layer, const Tile<PAIRED>& tile, int first) {
+    const int point = threadIdx.x / 64, term = threadIdx.x / 32 % 2, lane = threadIdx.x % 32;
+    if (layer.affine[0] && (PAIRED || point == 0)) {
+      const int at = (2 * tile.sample + term) * layer.in.channels + unsigned(first + lane) % layer.in.channels;
+      start_copy(&shared.affine[point][term][lane], (point ? layer.affine[1] : layer.affine[0]) + at);
+    }
+    if (PAIRED && threadIdx.x == 0) start_copy(&shared.step, layer.steps + tile.sample);
+    const Layout in(layer.in, layer.columns, first + plane() * 8);
+    const int64_t corner = (int64_t(tile.sample) * layer.rows + tile.top - 1) * in.pitch + (tile.left - 1) * in.span;
+    const half* strips[2] = {
+        static_cast<const half*>(layer.x[0]) + corner + in.offset,
+        static_cast<const half*>(layer.x[PAIRED]) + corner + in.offset + !PAIRED * kStrip * in.span};
     inside_ = 0;
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step)
-      if (unsigned(top + step * kRowsAStep) < unsigned(layer.rows)) inside_ |= strips << 2 * step;
-  }
-
-  __device__ void fetch(Shared& shared, const FoldedLayer& layer, int first) {
-    const int point = thread() / 64, term = thread() / 32 % 2, lane = thread() % 32;
-    if (layer.affine[0] && (PAIRED || point == 0)) {
-      const int channel = unsigned(first + lane) % layer.in.channels;
-      const float* affine = point ? layer.affine[1] : layer.affine[0];
-      start_copy(&shared.affine[point][term][lane], affine + (2 * sample_ + term) * layer.in.channels + channel);
-    }
-    if (PAIRED && thread() == 0) start_copy(&shared.step, layer.steps + sample_);
-    const Layout in(layer.in, layer.columns, first + plane() * 8);
+    for (int step = 0; step < kSteps; ++step) {
+      const bool present = in_window() & (unsigned(tile.top - 1 + row(step)) < unsigned(layer.rows));
 #pragma unroll
-    for (int strip = 0; strip < 2; ++strip) {
-      const half* x = static_cast<const half*>(layer.x[PAIRED * strip]) + corner_ +
-                      (in.offset + !PAIRED * strip * kStrip * in.span);
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step)
-        held_[step][strip].bits = load_early(x + step * kRowsAStep * in.pitch, inside(step, strip));
+      for (int strip = 0; strip < 2; ++strip) {
+        const unsigned x = tile.left - 1 + column() + !PAIRED * strip * kStrip;
+        const bool inside = present & (x < unsigned(layer.columns));
+        held_[step][strip].bits = load_early(strips[strip] + (row(step) * in.pitch + column() * in.span), inside);
+        inside_ |= inside << (2 * step + strip);
+      }
     }
   }
 
@@ -45,8 +40,7 @@ class Input {
     for (int step = 0; step < kSteps; ++step)
 #pragma unroll
       for (int strip = 0; strip < 2; ++strip) {
-        uint4& cell = shared.window[plane()].pixels[row(step)][strip][column()];
-        store_or_zero(&cell, held_[step][strip].bits, inside(step, strip));
+        if (in_window()) shared.window[plane()].pixels[row(step)][strip][column()] = held_[step][strip].bits;
       }
   }
 
@@ -55,11 +49,10 @@ class Input {
   static constexpr int kPixels = kThreads / 4, kSteps = 6, kRowsAStep = kWindowRows / kSteps;
   static_assert(kRowsAStep * kSteps == kWindowRows && kRowsAStep * kWindowColumns <= kPixels);
 
-  __device__ static int plane() { return thread() % 4; }
-  __device__ static int pixel() { return thread() / 4 % (kRowsAStep * kWindowColumns); }  // spare threads repeat others
-  __device__ static int row(int step) { return step * kRowsAStep + pixel() / kWindowColumns; }
-  __device__ static int column() { return pixel() % kWindowColumns; }
-  __device__ bool inside(int step, int strip) const { return inside_ >> (2 * step + strip) & 1; }
+  __device__ static int plane() { return threadIdx.x % 4; }
+  __device__ static int row(int step) { return step * kRowsAStep + threadIdx.x / 4 / kWindowColumns; }
+  __device__ static int column() { return threadIdx.x / 4 % kWindowColumns; }
+  __device__ static bool in_window() { return threadIdx.x / 4 < kRowsAStep * kWindowColumns; }
 
   __device__ void apply_adain(const Shared& shared, float secant_step) {
 #pragma unroll
@@ -80,14 +73,13 @@ class Input {
                                        : multiply_add(second, scale, shift)};
 #pragma unroll
         for (int strip = 0; strip < 2; ++strip)
-          held_[step][strip].pairs[i] = __floats2half2_rn(real[strip].x, real[strip].y);
+          if (inside_ >> (2 * step + strip) & 1)
+            held_[step][strip].pairs[i] = __floats2half2_rn(real[strip].x, real[strip].y);
       }
     }
   }
 
   Chunk held_[kSteps][2];
-  int64_t corner_;
-  int sample_;
   unsigned inside_;
 };
 

@@ -22,9 +22,9 @@ struct FoldedLayer {
   const float* strength;   // [out.channels]
   const float* bias;       // [out.channels]
   void* y[2];
-  float* moments;  // [N, points, parts, 3, out.channels]. A tile fills a part, or 64 channels of one.
+  float* moments;  // [N, points, parts, 3, out.channels]. Each tile fills a part for each pixel of the fold.
   int parts, noise_stride;
-  float strength_gain, bias_gain, slope, kink;  // the last is (1 - slope) / (1 + slope)
+  float strength_gain, bias_gain, slope;
 };
 
 void run_folded_layer(const FoldedLayer& layer, int blocks, std::uintptr_t stream);

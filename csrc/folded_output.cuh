@@ -35,7 +35,6 @@ class Output {
 
   __device__ void activate(const Shared& shared, float step) {
     const float leak = layer_.slope, inverse_step = __fdividef(1, step);
-    const float mean_slope = (1 + leak) / 2, kink = layer_.kink;
     const auto term = [&](int which, int side) { return shared.terms[which][warp() * 16 + lane() / 4 + 8 * side]; };
     float bias[2] = {};
     if (layer_.bias) bias[0] = term(0, 0) * layer_.bias_gain, bias[1] = term(0, 1) * layer_.bias_gain;
@@ -47,14 +46,13 @@ class Output {
       });
     }
     each_value([&](int i) {
+      const float value = sums[i] + bias[side(i)];
       if (PAIRED) {  // the rule of secant.py
-        const float value = sums[i] + bias[side(i)], steps_to_kink = value * inverse_step, slope = sums[i + kToSlope];
+        const float steps_to_kink = value * inverse_step, slope = sums[i + kToSlope];
         const float relu = fmaxf(slope + fminf(steps_to_kink, 0.f), -fmaxf(steps_to_kink, 0.f));
-        sums[i] = fmaxf(value, value * leak), sums[i + kToSlope] = fmaf(leak, slope - relu, relu);
-      } else {  // as in tiles.cuh
-        const float h = fmaf(sums[i], mean_slope, bias[side(i)] * mean_slope);
-        sums[i] = fmaf(fabsf(h), kink, h);
+        sums[i + kToSlope] = fmaf(leak, slope - relu, relu);
       }
+      sums[i] = fmaxf(value, value * leak);
     });
   }
 
@@ -76,7 +74,8 @@ class Output {
   }
 
   __device__ void store_halves(const Shared& shared) const {
-    const int pixel = thread() / 8, piece = thread() % 8, x = tile_.left + pixel % Tile<PAIRED>::kColumns;
+    __syncthreads();
+    const int pixel = threadIdx.x / 8, piece = threadIdx.x % 8, x = tile_.left + pixel % Tile<PAIRED>::kColumns;
     const Layout out(layer_.out, layer_.columns, tile_.block * kOutputs + 8 * piece);
     half* y = static_cast<half*>(PAIRED && pixel >= kStrip ? layer_.y[1] : layer_.y[0]);
     y += (int64_t(tile_.sample) * layer_.rows + tile_.top) * out.pitch + x * out.span + out.offset;
@@ -109,20 +108,18 @@ class Output {
     }
   }
 
-  __device__ void stage_moments(Shared& shared, float step) {
+  __device__ void write_moments(float step) {
     const int margin = layer_.margin;
     const int first_row = tile_.top == 0 && phase_row() == 0 ? margin : 0;
     const int first_column = tile_.left == 0 && phase_column() == 0 ? margin : 0;
     const int end_row = min(kRows, layer_.rows - tile_.top - (phase_row() == layer_.out.rows - 1) * margin);
     const int end_column = min(int(Tile<PAIRED>::kColumns),
                                layer_.columns - tile_.left - (phase_column() == layer_.out.columns - 1) * margin);
-    const int count = (end_row - first_row) * (end_column - first_column);
+    const int count = max(0, end_row - first_row) * max(0, end_column - first_column);
     const auto fill_outside = [&](const float (&with)[2][2]) {
       if (count == kRows * Tile<PAIRED>::kColumns) return;
-      const unsigned columns = ((1 << end_column) - (1 << first_column)) >> lane() % 4 * 2;
-      const unsigned rows = (1 << end_row) - (1 << first_row);
       each_value([&](int i) {
-        if ((rows >> row(i) & 1 ? columns : 0) >> (i / 4 % 2 * kStrip + i % 2) & 1) return;
+        if (row(i) >= first_row && row(i) < end_row && column(i) >= first_column && column(i) < end_column) return;
         sums[i] = with[0][side(i)];
         if (PAIRED) sums[i + kToSlope] = with[1][side(i)];
       });
@@ -147,41 +144,24 @@ class Output {
     sum_over_pixels(spreads, 1.f);
 
     if (lane() % 4) return;
+    const int channels = layer_.out.channels, part = tile_.place * layer_.out.rows * layer_.out.columns + phase_;
 #pragma unroll
-    for (int i = 0; i < 2 * (1 + PAIRED); ++i) {
-      const int point = i / 2, c = warp() * 16 + lane() / 4 + i % 2 * 8;
-      auto& moments = shared.moments[point];
-      moments[0][c] = count, moments[1][c] = means[point][i % 2], moments[2][c] = spreads[point][i % 2];
+    for (int point = 0; point <= PAIRED; ++point) {
+      float* out =
+          layer_.moments + ((int64_t(tile_.sample) * (1 + PAIRED) + point) * layer_.parts + part) * 3 * channels;
+#pragma unroll
+      for (int s = 0; s < 2; ++s) {
+        const int c = channel_ + 8 * s;
+        out[c] = count, out[channels + c] = means[point][s], out[2 * channels + c] = spreads[point][s];
+      }
     }
-  }
-
-  // A thin layer's tile has each channel several times, for as many pixels of the fold. They are merged.
-  __device__ void store_moments(const Shared& shared, float step) const {
-    const int channels = layer_.out.channels, point = thread() / kOutputs, own = thread() % kOutputs;
-    if (own >= channels || point > PAIRED) return;
-    const auto &values = shared.moments[0], &moments = shared.moments[point];
-    float count = 0, value_mean = 0, mean = 0, spread = 0;
-#pragma unroll 1
-    for (int c = own; c < kOutputs; c += channels)
-      count += values[0][c], value_mean += values[0][c] * values[1][c], mean += values[0][c] * moments[1][c];
-    const float share = __fdividef(1, fmaxf(count, 1));
-#pragma unroll 1
-    for (int c = own; c < kOutputs; c += channels) {
-      const float change = moments[1][c] - mean * share, value_change = values[1][c] - value_mean * share;
-      spread += moments[2][c] + values[0][c] * change * (point ? fmaf(step, change, 2 * value_change) : change);
-    }
-    const unsigned wide = max(channels, +kOutputs), first = tile_.block * kOutputs;
-    const int part = (tile_.place * depth(layer_.out) + first) / wide;
-    float* out = layer_.moments + ((int64_t(tile_.sample) * (1 + PAIRED) + point) * layer_.parts + part) * 3 * channels;
-    out += first % wide + own;
-    out[0] = count, out[channels] = mean * share, out[2 * channels] = spread;
   }
 
  private:
   static constexpr int kToSlope = 4;  // from a value's sum to its slope's
 
-  __device__ static int warp() { return thread() / 32; }
-  __device__ static int lane() { return thread() % 32; }
+  __device__ static int warp() { return threadIdx.x / 32; }
+  __device__ static int lane() { return threadIdx.x % 32; }
   __device__ static int row(int i) { return i / 8; }
   __device__ static int column(int i) { return i / 4 % 2 * kStrip + lane() % 4 * 2 + i % 2; }
   __device__ static int side(int i) { return i / 2 % 2; }

@@ -11,7 +11,6 @@ namespace folded {
 constexpr int kThreads = 128, kRows = 16, kStrip = 8, kOutputs = 64, kInputs = 32;
 constexpr int kWindowRows = kRows + 2, kWindowColumns = kStrip + 2;
 
-// Of one warpgroup.
 struct Shared {
   // Eight channels of every pixel of the window. Each tap is the same cells from another start.
   struct Plane {
@@ -26,12 +25,10 @@ struct Shared {
   alignas(16) float noise[kThreads / 32][kRows][2 * kStrip];
   alignas(16) float affine[2][2][kInputs];
   float terms[2][kOutputs];  // bias, noise strength
-  float moments[2][3][kOutputs];
   float step;
   Arrival arrivals[2];
 };
 
-__device__ inline int thread() { return threadIdx.x % kThreads; }
 __host__ __device__ inline int depth(Fold fold) { return fold.rows * fold.columns * fold.channels; }
 __host__ __device__ inline int tiles_along(int size, int tile) { return (size + tile - 1) / tile; }
 

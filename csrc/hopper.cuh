@@ -7,43 +7,14 @@
 
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// A barrier for the 128 threads of a warpgroup.
-__device__ inline void sync_group() { asm volatile("bar.sync %0, 128;" ::"r"(1 + threadIdx.x / 128) : "memory"); }
-
-// Undefined unless `wanted`. Being volatile, it starts where it is written, long before its use.
+// Zero unless `wanted`. Being volatile, it starts where it is written, long before its use.
 __device__ inline uint4 load_early(const half* source, bool wanted) {
-  uint4 v;
+  uint4 v = {};
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.L2::128B.v4.b32 {%0,%1,%2,%3}, [%4];}"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
                : "l"(source), "r"(int(wanted)));
   return v;
 }
-
-// Two stores under opposite conditions cost less than choosing four words.
-__device__ inline void store_or_zero(uint4* target, uint4 v, bool wanted) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1,%2,%3,%4};"
-      "@!p st.shared.v4.b32 [%0], "
-      "{0,0,0,0};}"
-      :
-      : "r"(shared_address(target)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(int(wanted))
-      : "memory");
-}
-
-struct Lock {
-  int taken;
-
-  __device__ void take() {
-    while (atomicExch(&taken, 1)) {
-    }
-  }
-  // With a branch here, the compiler would first wait for the products.
-  __device__ void release(bool really = true) {
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p st.volatile.shared.b32 [%0], 0;}"
-                 :
-                 : "r"(shared_address(this)), "r"(int(really)));
-  }
-};
 
 __device__ inline void start_copy(float* target, const float* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(target)), "l"(source) : "memory");
@@ -78,7 +49,7 @@ struct Arrival {
 // A barrier after which products see what every thread has stored in shared memory.
 __device__ inline void publish_operands() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  sync_group();
+  __syncthreads();
 }
 
 // Rows of 16 halves in shared memory, in cells of 8 rows by 8 halves. The distances between cells are in bytes.

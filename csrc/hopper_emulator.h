@@ -2,23 +2,8 @@
 #pragma once
 #include "emulator.h"
 
-inline void sync_group() { emulator::pause(emulator::Stop::kGroup); }
-
-inline void store_or_zero(uint4* target, uint4 v, bool wanted) { *target = wanted ? v : uint4{}; }
-
-struct Lock {
-  int taken;
-
-  void take() {
-    if (taken++) std::abort();  // warpgroups run one after the other, so nobody would release it
-  }
-  void release(bool really = true) {
-    if (really) taken = 0;
-  }
-};
-
 inline uint4 load_early(const half* source, bool wanted) {
-  return wanted ? __ldg(reinterpret_cast<const uint4*>(source)) : uint4{~0u, ~0u, ~0u, ~0u};
+  return wanted ? __ldg(reinterpret_cast<const uint4*>(source)) : uint4{};
 }
 
 inline void start_copy(float* target, const float* source) { *target = __ldg(source); }
@@ -37,7 +22,7 @@ struct Arrival {
   }
 };
 
-inline void publish_operands() { sync_group(); }
+inline void publish_operands() { __syncthreads(); }
 
 struct Operand {
   const unsigned char* start;
@@ -59,7 +44,7 @@ inline void await_products(float (&)[128]) {}
 inline void start_product(float (&sums)[128], Operand a, Operand b) {
   const int lane = threadIdx.x % 32;
   float rows[2][16], column[16];
-  for (int side = 0; side < 2; ++side) a.read(threadIdx.x / 32 % 4 * 16 + lane / 4 + side * 8, rows[side]);
+  for (int side = 0; side < 2; ++side) a.read(threadIdx.x / 32 * 16 + lane / 4 + side * 8, rows[side]);
   for (int i = 0; i < 64; ++i) {
     b.read(i / 2 * 8 + lane % 4 * 2 + i % 2, column);
     for (int side = 0; side < 2; ++side) {

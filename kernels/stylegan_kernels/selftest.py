@@ -86,7 +86,7 @@ def _cases(device: torch.device) -> Iterator[tuple[str, str, float, Callable[[Dr
         if device.type == "cuda":  # the largest tile needs a map that the interpreter would take minutes over
             layers.append(("triton", upsample, 128, 128, 128, half, False))
     if is_hopper(device):  # these are large enough to be folded
-        layers += [("cuda", False, 16, 16, 512, half, False), ("cuda", False, 128, 128, 256, half, False)]
+        layers += [("cuda", False, 8, 16, 512, half, False), ("cuda", False, 128, 128, 256, half, False)]
         layers += [("cuda", True, 32, 16, 384, half, False), ("cuda", False, 64, 64, 256, single, True)]
         yield "downsample_layer", "cuda", HALF_LIMIT, functools.partial(_downsample, size=1024)
         yield "synthesis_layer with a secant", "cuda", HALF_LIMIT, functools.partial(_paired, size=512)

@@ -12,7 +12,7 @@ from stylegan_kernels.layer.operands import packed_weight
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant_triton import leaky_relu_slope
 
-_BLOCK_PIXELS, _BLOCK_INPUTS, _WARPS = 32, 32, 2
+_BLOCK_PIXELS = 16
 
 
 def border_tiles(height: int, width: int) -> int:
@@ -30,12 +30,12 @@ def mend_border(
     """Overwrites the border of `ys`, which are at least 2x2, and fills `moments` from tile `first` on."""
     assert call.weight is not None
     (batch, height, width, outputs), inputs, (x, x_slope) = ys[0].shape, xs[0].shape[3], with_slope(xs)
-    block_outputs, block_inputs = min(outputs, 64), min(max(16, triton.next_power_of_2(inputs)), _BLOCK_INPUTS)
+    block_outputs, block_inputs = (min(max(16, triton.next_power_of_2(size)), 64) for size in (outputs, inputs))
     launch(border_kernel, border_tiles(height, width) * triton.cdiv(outputs, block_outputs), batch)(
         x, affines[0], x_slope, affines[1], steps_of(call.x), packed_weight(call.weight, x),
         *with_slope(ys), moments, first, *epilogue_of(call), *x.shape[1:3], height, width, outputs, inputs,
         1 if call.options.upsample else -1, call.options.weakens_bias, _BLOCK_PIXELS, block_outputs, block_inputs,
-        num_warps=_WARPS, num_stages=1, maxnreg=255,
+        num_warps=4 if block_inputs > 32 else 2, num_stages=1, maxnreg=255,
     )  # fmt: skip
 
 

@@ -24,10 +24,7 @@ def run(call: LayerCall, folding: Folding) -> Deferred:
     xs, affines = _operands(call)
     shape = batch, rows * target.rows, columns * target.columns, target.channels
     ys = [empty(xs[0], *shape, dtype=call.dtype) for _ in xs]
-    blurs, parts = (
-        resizes and call.options.blur,
-        folding.places(call.points) * target.depth // max(target.channels, TILE_OUTPUTS),
-    )
+    blurs, parts = resizes and call.options.blur, folding.places(call.points) * target.rows * target.columns
     moments = empty_moments(call, parts + blurs * border_tiles(*shape[1:3]))
     weight, epilogue, steps = _packed_weight(call, folding), epilogue_of(call), steps_of(call.x)
     extension.folded_layer(
@@ -36,7 +33,7 @@ def run(call: LayerCall, folding: Folding) -> Deferred:
         *map(address, (steps, weight, epilogue.noise, epilogue.strength, epilogue.bias)),
         [*map(address, with_slope(ys))], address(moments), 0 if moments is None else moments.shape[1],
         epilogue.noise_stride, epilogue.strength_gain, epilogue.bias_gain, epilogue.slope,
-        multiprocessors(weight.device), current_stream(weight.device),
+        2 * multiprocessors(weight.device), current_stream(weight.device),
     )  # fmt: skip
     if blurs:
         mend_border(xs, affines, ys, moments, parts, call)

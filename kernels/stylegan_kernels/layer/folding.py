@@ -13,11 +13,14 @@ from stylegan_kernels.launching import is_hopper
 from stylegan_kernels.layer.options import LayerCall
 
 # As in csrc/folded_tiles.cuh.
-TILE_ROWS, TILE_PIXELS, TILE_INPUTS, TILE_OUTPUTS = 16, 256, 32, 64
+TILE_ROWS, TILE_PIXELS, TILE_INPUTS, TILE_OUTPUTS, WARP_OUTPUTS = 16, 256, 32, 64, 16
 
 MAX_ROW_FOLDED_CHANNELS = 128  # the weight grows with the square of the fold
+
+# Measured on an H100.
 MIN_TILES = 100
-MAX_RESIZED_CHANNELS = 64
+MAX_RESIZED_CHANNELS = 32  # on the finer side
+THIN_IS_FASTER = ((False, 16, 16), (False, 32, 32), (True, 64, 32))  # (upsample, inputs, outputs), with no secant
 
 
 class Fold(NamedTuple):
@@ -45,7 +48,7 @@ def folding_of(call: LayerCall, down: bool) -> Folding | None:
     """None if no fold suits the layer's widths and size."""
     (_, inputs, height, width), outputs = call.x.raw.shape, call.output_shape[1]
     inputs, finer_in, finer_out = inputs * (3 if call.split else 1), 1 + down, 1 + call.options.upsample
-    if inputs % 8 or (outputs % TILE_OUTPUTS and outputs not in (16, 32)):
+    if inputs % 8 or outputs % WARP_OUTPUTS:
         return None
     for across in (1, 2, 4) if max(inputs, outputs) <= MAX_ROW_FOLDED_CHANNELS else (1,):
         source, target = Fold(finer_in, across * finer_in, inputs), Fold(finer_out, across * finer_out, outputs)
@@ -71,8 +74,11 @@ def _pays(call: LayerCall, folding: Folding) -> bool:
     rows, columns, source, target = folding
     if source.rows != target.rows and min(source.channels, target.channels) > MAX_RESIZED_CHANNELS:
         return False
-    if call.x.pixel_norm and call.x.secant is None and source.channels <= 64:
-        return False
+    if call.x.secant is None and source.rows == 1:
+        if (call.options.upsample, source.channels, target.channels) in THIN_IS_FASTER:
+            return False
+        if call.x.pixel_norm and source.channels <= 64:  # the thin kernels need no pass for it
+            return False
     places = folding.places(call.points)
     tiles = len(call.x.raw) * places * target.depth // TILE_OUTPUTS
     return tiles >= MIN_TILES and 3 * rows * columns * call.points >= 2 * places * TILE_PIXELS

@@ -25,7 +25,7 @@ from stylegan_kernels.secant_triton import leaky_relu_slope
 # once, in a pass of its own, which leaves the product's loads asynchronous.
 MAX_THIN_CHANNELS = 64
 # Smaller maps would waste much of a tile, so their tiles run on from one sample into the next.
-MIN_OWN_TILES_PIXELS, MIN_OWN_UPSAMPLED_PIXELS = 256, 2048
+MIN_OWN_TILES_PIXELS = 256
 ENOUGH_PROGRAMS = 128  # to occupy a large GPU
 MAX_SLICES = 8
 
@@ -56,8 +56,6 @@ def choose_tile(positions: int, inputs: int, outputs: int, thin: bool, call: Lay
     # Four warps spill if they also hold operands, as they do before Hopper, or store float32 results.
     four_suffice = all_outputs < 128 or (is_hopper(call.x.raw.device) and not call.split)
     large = Tile(128, 128, 64, 4 if four_suffice else 8, 3)
-    if call.split and inputs >= 1024 and positions >= 512 and not call.options.upsample:
-        return _sliced(large, positions, inputs, outputs)
     for tile in (large, Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))
         if tile.programs(positions, outputs) >= ENOUGH_PROGRAMS:
@@ -106,8 +104,7 @@ def convolve(
     (batch, height, width, outputs), upsample = ys[0].shape, call.options.upsample
     rows, columns = (height, width) if strided else xs[0].shape[1:3]
     positions, phases, inputs = (rows + upsample) * (columns + upsample), 4 if upsample else 1, xs[0].shape[3]
-    thin = _is_thin(call, rows * columns)
-    own_tiles = thin or rows * columns >= (MIN_OWN_UPSAMPLED_PIXELS if upsample else MIN_OWN_TILES_PIXELS)
+    own_tiles, thin = rows * columns >= MIN_OWN_TILES_PIXELS, _is_thin(call, rows * columns)
     raw = thin and not strided
     tile = choose_tile(call.points * batch * positions * phases, inputs, outputs, thin, call)
     block_positions = tile.positions // call.points  # a position has a sum for its value and one for its slope
@@ -202,16 +199,12 @@ def conv_kernel(
     # Programs that read the same pixels are neighbours in the grid, so those pixels stay in the cache.
     PHASES: tl.constexpr = 4 if UPSAMPLE else 1
     output_blocks = tl.cdiv(outputs, BLOCK_OUTPUTS)
-    group, tile = tl.program_id(1).to(tl.int64), tl.program_id(0) // output_blocks
-    if OWN_TILES:
-        tile, phase = tile // PHASES, tile % PHASES
-    else:  # all of the input stays in the cache, so the phase with the most taps can go first
-        tiles_a_phase = tl.num_programs(0) // (output_blocks * PHASES)
-        tile, phase = tile % tiles_a_phase, tile // tiles_a_phase
+    group, tile = tl.program_id(1).to(tl.int64), tl.program_id(0) // (output_blocks * PHASES)
     output = tl.program_id(0) % output_blocks * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)
     position = tile * BLOCK_POSITIONS + tl.arange(0, BLOCK_POSITIONS)
     live = tl.full(position.shape, True, tl.int1) if WHOLE_TILES else position < group_positions
     if UPSAMPLE:
+        phase = tl.program_id(0) // output_blocks % 4
         odd_row, odd_column = phase // 2, phase % 2
         taps, rows, columns = (2 - odd_row) * (2 - odd_column), height + 1, width + 1
     else:
@@ -231,12 +224,7 @@ def conv_kernel(
     x = x + sample_start + offsets
     if steps is not None:
         x_slope = x_slope + sample_start + offsets
-    if weight.dtype.element_ty == tl.float32:
-        pitch = outputs
-        weight += output[None, :] % outputs + k[:, None] * pitch
-    else:
-        pitch = 1
-        weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
+    weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
     INPUT_BLOCKS: tl.constexpr = (INPUTS - 1) // (BLOCK_INPUTS * SLICES) + 1
     part = tl.program_id(2) if SLICES > 1 else 0
     total = tl.zeros((BLOCK_OUTPUTS, BLOCK_POSITIONS) if BY_CHANNEL else (BLOCK_POSITIONS, BLOCK_OUTPUTS), tl.float32)
@@ -256,7 +244,7 @@ def conv_kernel(
             a = load_activation(x + offset, inside, affine, group, k, INPUTS, PIXEL_NORM).to(weight.dtype.element_ty)
         else:
             a = tl.load(x + offset, mask, 0.0)
-        b = tl.load(weight + (tap * INPUTS + first) * pitch, real[:, None], 0.0)
+        b = tl.load(weight + (tap * INPUTS + first), real[:, None], 0.0)
         total = _add_product(total, a, b, BY_CHANNEL)
         if steps is not None:
             slope = _add_product(slope, tl.load(x_slope + offset, mask, 0.0), b, BY_CHANNEL)
