@@ -86,10 +86,8 @@ def copy_bandwidth() -> float:
     """Bytes a second, read plus written, on buffers too large for any cache."""
     source = torch.rand(2**28 if GPU else 2**26, device=DEVICE)
     target = torch.empty_like(source)
-    ways = (
-        lambda: target.copy_(source),
-        lambda: torch.neg(source, out=target),
-    )  # a graph may give the first to a slow engine
+    # A graph may give a plain copy to a slow engine.
+    ways = lambda: target.copy_(source), lambda: torch.neg(source, out=target)
     return 2 * source.nbytes / min(map(_best_seconds, ways))
 
 

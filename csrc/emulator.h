@@ -125,14 +125,15 @@ inline float __shfl_up_sync(unsigned, float v, unsigned distance) {
 }
 
 template <class Layout>
-Layout& shared_memory() {
+Layout& large_shared_memory() {
   static_assert(sizeof(Layout) <= sizeof emulator::shared);
   return *reinterpret_cast<Layout*>(emulator::shared);
 }
 
 template <class Layout>
-Layout& large_shared_memory() {
-  return shared_memory<Layout>();
+Layout& shared_memory() {
+  static_assert(sizeof(Layout) <= 48 * 1024);
+  return large_shared_memory<Layout>();
 }
 
 inline void load_fragment(uint32_t (&a)[4], const half* row) {

@@ -35,6 +35,11 @@ def current_stream(device: torch.device) -> int:
     return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
 
 
+def aligned(x: Tensor) -> Tensor:
+    """The kernels of csrc/ read their input 16 bytes at a time."""
+    return x.clone() if x.data_ptr() % 16 else x
+
+
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 

@@ -23,7 +23,7 @@ def forgive_overshoot(images: Tensor, targets: Tensor) -> Tensor:
 def perceptual_view(images: Tensor) -> Tensor:
     size = images.shape[-1]
     if size > PERCEPTUAL_SIZE:
-        boxes = PERCEPTUAL_SIZE, size // PERCEPTUAL_SIZE  # on a GPU, avg_pool2d's gradient takes ten times as long
+        boxes = PERCEPTUAL_SIZE, size // PERCEPTUAL_SIZE  # on a GPU, avg_pool2d's gradient is slow
         return images.unflatten(2, boxes).mean(3).unflatten(3, boxes).mean(4)
     return images if size >= MIN_SIZE else F.interpolate(images, MIN_SIZE)
 

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stylegan_fast.batching import largest_activation
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
@@ -105,7 +106,7 @@ class Trainer:
         self._choices = np.random.default_rng([settings.seed, counters.steps, self.team.ranks.rank])
         self._random.manual_seed(int(self._choices.integers(2**62)))
         reals, count = self._reals(batch.images, moment), len(batch.images)
-        replays = count * max(width * (4 << at) ** 2 for at, width in enumerate(G.config.widths)) <= MAX_REPLAYED_VALUES
+        replays = count * largest_activation(G) <= MAX_REPLAYED_VALUES
 
         D.requires_grad_(True)
         with torch.no_grad():  # under the generator's own guard: with risks collected, it would replay no graph
@@ -219,7 +220,7 @@ class Trainer:
 
         @torch.enable_grad()
         def run(inputs: Sequence[Tensor | None], risks: list[Tensor] | None) -> tuple[list[str], Tensor, list[Any]]:
-            self.optimizers[name].zero_grad()  # a recording that failed halfway leaves some
+            self.optimizers[name].zero_grad()  # a flagged pass leaves some, as does a recording that failed
             with collecting_risks(risks):
                 numbers = backward.function(*inputs)
             numbers |= {"risk": torch.cat(risks).amax()} if risks else {}
@@ -245,7 +246,6 @@ class Trainer:
             if found.pop("risk", 0) <= RISK_LIMIT:  # NaN is not
                 return found
             self._wary_until[name] = self.counters.steps + WARY_STEPS
-            self.optimizers[name].zero_grad()
             self.graphs.clear()  # wider passes need the memory
         return read(*run(backward.inputs, None))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from stylegan_kernels import backends
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, secant_inputs, steps_of, with_slope
-from stylegan_kernels.launching import address, current_stream, launch, multiprocessors
+from stylegan_kernels.launching import address, aligned, current_stream, launch, multiprocessors
 from stylegan_kernels.layer.adain import defer_adain, empty_moments
 from stylegan_kernels.layer.border import border_tiles, mend_border, share
 from stylegan_kernels.layer.epilogue import epilogue_of
@@ -42,11 +42,10 @@ def run(call: LayerCall, folding: Folding) -> Deferred:
 
 def _operands(call: LayerCall) -> tuple[list[Tensor], list[Tensor | None]]:
     """The float16 maps, and the AdaIN that is still to be applied to a value and to a slope."""
+    if call.x.pixel_norm or call.split or call.x.raw.dtype != torch.float16:
+        return real_activation(call.x, torch.float16, split=call.split), [None, None]
     (raw, affine), (slope, affine_slope, _) = kernel_inputs(call.x), secant_inputs(call.x)
-    xs = [raw] if slope is None else [raw, slope]
-    if call.x.pixel_norm or call.split or raw.dtype != torch.float16:
-        xs, affine, affine_slope = real_activation(call.x, torch.float16, split=call.split), None, None
-    return [x.clone() if x.data_ptr() % 16 else x for x in xs], [affine, affine_slope]  # loads are of 16 bytes
+    return [aligned(x) for x in (raw, slope) if x is not None], [affine, affine_slope]
 
 
 def _packed_weight(call: LayerCall, folding: Folding) -> Tensor:

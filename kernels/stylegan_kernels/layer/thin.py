@@ -5,13 +5,11 @@ import torch
 from stylegan_kernels import backends
 from stylegan_kernels.deferred import PIXEL_NORM_EPSILON, Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs
-from stylegan_kernels.launching import address, current_stream
+from stylegan_kernels.launching import address, aligned, current_stream
 from stylegan_kernels.layer.adain import defer_adain
 from stylegan_kernels.layer.epilogue import epilogue_of
 from stylegan_kernels.layer.operands import packed_weight
 from stylegan_kernels.layer.options import LayerCall
-
-_ALIGNMENT = 16  # the kernels read x in 16-byte chunks
 
 
 def run(call: LayerCall) -> Deferred:
@@ -20,8 +18,7 @@ def run(call: LayerCall) -> Deferred:
     assert call.weight is not None
     batch, outputs, height, width = call.output_shape
     x, affine = kernel_inputs(call.x)
-    if x.data_ptr() % _ALIGNMENT:
-        x = x.clone()
+    x = aligned(x)
     weight, epilogue = packed_weight(call.weight, x, fragments=True), epilogue_of(call)
     shape = extension.Shape(options.upsample, x.shape[3], outputs, batch, x.shape[1], x.shape[2])
     y = empty(x, batch, height, width, outputs, dtype=torch.float16)
