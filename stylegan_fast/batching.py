@@ -23,12 +23,7 @@ def choose_batch_size(G: Generator, wanted: int | None = None, downstream: int =
     """`downstream` is the size of the largest activation that an image then has in another network."""
     if wanted is not None:
         return require_count("the batch size", wanted)
-    return largest_batch(G.device, max(largest_activation(G), downstream))
-
-
-def largest_activation(G: Generator) -> int:
-    """Values of one image."""
-    return max(width * (4 << level) ** 2 for level, width in enumerate(G.config.widths))
+    return largest_batch(G.device, max(G.config.largest_activation, downstream))
 
 
 def largest_batch(device: torch.device, activation: int) -> int:

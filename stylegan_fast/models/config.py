@@ -40,6 +40,11 @@ class _Config:
         if not holds:
             raise InputError(f"{name} is {getattr(self, name)!r:.80}; expected {expected}")
 
+    @property
+    def largest_activation(self) -> int:
+        """Values of one image."""
+        return max(width * (4 << level) ** 2 for level, width in enumerate(vars(self)["widths"]))
+
 
 @dataclasses.dataclass(frozen=True)
 class GeneratorConfig(_Config):

@@ -104,7 +104,7 @@ class Classifiers:
         def logits(images: Tensor) -> Tensor:
             return source(images.expand(-1, config.img_channels, -1, -1) if images.shape[1] == 1 else images)
 
-        activation = max(width * (4 << level) ** 2 for level, width in enumerate(config.widths))
+        activation = config.largest_activation
         return Classifier(logits, network_fingerprint(source)[:16], config.img_resolution, activation)
 
     def _of_function(self, name: str, function: Any) -> Classifier:

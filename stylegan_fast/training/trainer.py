@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stylegan_fast.batching import largest_activation
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
@@ -106,7 +105,7 @@ class Trainer:
         self._choices = np.random.default_rng([settings.seed, counters.steps, self.team.ranks.rank])
         self._random.manual_seed(int(self._choices.integers(2**62)))
         reals, count = self._reals(batch.images, moment), len(batch.images)
-        replays = count * largest_activation(G) <= MAX_REPLAYED_VALUES
+        replays = count * G.config.largest_activation <= MAX_REPLAYED_VALUES
 
         D.requires_grad_(True)
         with torch.no_grad():  # under the generator's own guard: with risks collected, it would replay no graph
