@@ -222,7 +222,7 @@ class _Run:
 
     def _save_snapshot(self) -> None:
         done, reals = self.trainer.counters, self.reals
-        self.trainer.graphs.clear()  # the grid needs the memory
+        self.trainer.guard.graphs.clear()  # the grid needs the memory
         G, D = networks.view(self.trainer.Gs, done.lod), networks.view(self.trainer.D, done.lod)
         shown = np.linspace(0, len(reals.images) - 1, reports.grid_count(G.img_resolution)).astype(int)
         if not done.images:

@@ -4,42 +4,30 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
-from stylegan_fast.models.graphs import GraphCache
-from stylegan_fast.models.guard import collecting_risks
-from stylegan_fast.models.rehearsal import rehearse_once
 from stylegan_fast.pictures import to_floats
 from stylegan_fast.training.augment import augmentation_draws, augmented
+from stylegan_fast.training.guard import Guard, Pass
 from stylegan_fast.training.networks import view
 from stylegan_fast.training.schedule import Moment
 from stylegan_fast.training.settings import Settings
 from stylegan_fast.training.team import Team
-from stylegan_kernels import RISK_LIMIT, Weight
 
 BETAS = (0.0, 0.99)
 MAX_SKIPS_IN_A_ROW = 100
-WARY_STEPS = 16  # after float16 fails in an update, so many more expect it to. This decides speed, and no result.
 # Updates with up to this many values in an activation replay as graphs. Larger ones keep a GPU busy without one, and
 # have less memory to spare.
 MAX_REPLAYED_VALUES = 2**27
-
-
-class Pass(NamedTuple):
-    """`function(*inputs)` leaves an update's gradients in the weights, and gives its losses. It draws nothing."""
-
-    function: Callable[..., dict[str, Tensor]]
-    inputs: Sequence[Tensor | None]
-    settings: Hashable  # whatever else decides what it launches
 
 
 class Draws(NamedTuple):
@@ -89,12 +77,9 @@ class Trainer:
             name: torch.optim.Adam(network.parameters(), betas=BETAS, fused=G.device.type == "cuda" or None)
             for name, network in (("G", G), ("D", D))
         }
-        self.graphs = GraphCache()
-        self._weights = [Weight(tensor) for network in (G, D) for tensor in network.parameters()]
-        self.counters, self._random = Counters(), torch.Generator(G.device)
+        self.guard, self.counters, self._random = Guard(G, D), Counters(), torch.Generator(G.device)
         self._choices = np.random.default_rng(0)  # the host's draws; each step seeds both afresh
         self._skips_in_a_row = dict.fromkeys(self.optimizers, 0)
-        self._wary_until = dict.fromkeys(self.optimizers, -1)
         self._views: tuple[Generator, Discriminator] | None = None
 
     @torch.enable_grad()
@@ -113,7 +98,7 @@ class Trainer:
         penalised = bool(settings.r1_gamma) and counters.steps % settings.r1_interval == 0
         backward = functools.partial(self._discriminator_gradients, D, moment.lod, penalised)
         found = self._update(
-            "D", Pass(backward, [reals, fakes, batch.labels], (moment.lod, penalised)), moment, replays
+            Pass("D", backward, [reals, fakes, batch.labels], (moment.lod, penalised)), moment, replays
         )
 
         if counters.images >= 1000 * (settings.warmup_kimg or 0):
@@ -121,7 +106,7 @@ class Trainer:
             backward = functools.partial(self._generator_gradients, G, D, moment.fade)
             draws = self._draw(G, count)
             inputs = [G.mapping.w_avg.clone(), batch.other_labels, *draws[:3], *draws.augmentation]
-            found |= self._update("G", Pass(backward, inputs, moment.lod), moment, replays)
+            found |= self._update(Pass("G", backward, inputs, moment.lod), moment, replays)
         self._follow(moment.batch_size)
         counters.steps, counters.images = counters.steps + 1, counters.images + moment.batch_size
         return found
@@ -134,7 +119,7 @@ class Trainer:
                 optimizer.state.clear()
         if self._views is None or self._views[0].img_resolution != moment.resolution:
             self._views = view(self.G, 0, moment.resolution), view(self.D, 0, moment.resolution)
-            self.graphs.clear()
+            self.guard.graphs.clear()
         return self._views
 
     def _reals(self, images: Tensor, moment: Moment) -> Tensor:
@@ -184,19 +169,18 @@ class Trainer:
         self, G: Generator, D: Discriminator, fade: float, w_avg: Tensor, c: Tensor | None, *draws: Any
     ) -> dict[str, Tensor]:
         G.mapping.w_avg.copy_(w_avg)  # so that it moves once, however often this is run
-        loss = F.softplus(
-            -D(self._fakes(G, Draws(draws[0], draws[1], draws[2], draws[3:]), c, fade), c, lod=fade)
-        ).mean()
+        fakes = self._fakes(G, Draws(draws[0], draws[1], draws[2], draws[3:]), c, fade)
+        loss = F.softplus(-D(fakes, c, lod=fade)).mean()
         loss.backward()
         return {"g_loss": loss}
 
-    def _update(self, name: str, backward: Pass, moment: Moment, replays: bool) -> dict[str, float]:
+    def _update(self, work: Pass, moment: Moment, replays: bool) -> dict[str, float]:
         """Makes the gradients, applies them unless some rank's are not finite, and clears them."""
-        optimizer = self.optimizers[name]
-        found = self._guarded(name, backward, replays)
+        name, optimizer = work.network, self.optimizers[work.network]
+        found = self.guard.backward(work, self.counters.steps, moment.lod, replays)
         means = dict(zip(found, self.team.mean(list(found.values())), strict=True))
         if finite := all(map(math.isfinite, means.values())):
-            self.team.average(self._gradients(name))
+            self.team.average(self.guard.gradients(name))
             optimizer.param_groups[0]["lr"] = moment.learning_rate
             optimizer.step()
         optimizer.zero_grad()
@@ -209,47 +193,6 @@ class Trainer:
             )
         del means["norm"]
         return means if finite else {}
-
-    def _guarded(self, name: str, backward: Pass, replays: bool) -> dict[str, float]:
-        """What `backward` gives under the networks' own guards, with one wait for the device if float16 holds.
-
-        A rank redoes its share before it talks to the others, so they need not know.
-        """
-        weights = self.optimizers[name].param_groups[0]["params"]
-
-        @torch.enable_grad()
-        def run(inputs: Sequence[Tensor | None], risks: list[Tensor] | None) -> tuple[list[str], Tensor, list[Any]]:
-            self.optimizers[name].zero_grad()  # a flagged pass leaves some, as does a recording that failed
-            with collecting_risks(risks):
-                numbers = backward.function(*inputs)
-            numbers |= {"risk": torch.cat(risks).amax()} if risks else {}
-            numbers["norm"] = nn.utils.get_total_norm(self._gradients(name))  # an overflow would ruin Adam's squares
-            gradients = [weight.grad for weight in weights]
-            self.optimizers[name].zero_grad()
-            return list(numbers), torch.stack(list(numbers.values())).detach(), gradients
-
-        def read(names: list[str], numbers: Tensor, gradients: list[Any]) -> dict[str, float]:
-            for weight, gradient in zip(weights, gradients, strict=True):
-                weight.grad = gradient  # a graph's own, which Adam uses before the next replay
-            return dict(zip(names, numbers.tolist(), strict=True))
-
-        if self.counters.steps > self._wary_until[name]:
-            kind = name, self.G.config, math.floor(self.counters.lod), math.ceil(self.counters.lod)
-            rehearse_once(kind, self.G.device, lambda: run(backward.inputs, []))
-            if replays and self.counters.steps > max(self._wary_until.values()):
-                settings = name, backward.settings
-                with self.graphs.call(lambda inputs: run(inputs, []), backward.inputs, self._weights, settings) as made:
-                    found = read(*made)
-            else:
-                found = read(*run(backward.inputs, []))
-            if found.pop("risk", 0) <= RISK_LIMIT:  # NaN is not
-                return found
-            self._wary_until[name] = self.counters.steps + WARY_STEPS
-            self.graphs.clear()  # wider passes need the memory
-        return read(*run(backward.inputs, None))
-
-    def _gradients(self, name: str) -> list[Tensor]:
-        return [weight.grad for weight in self.optimizers[name].param_groups[0]["params"] if weight.grad is not None]
 
     @torch.no_grad()
     def _follow(self, batch_size: int) -> None:

@@ -24,7 +24,7 @@ def half_trainer(precision="float16"):
 
 def always_wary(trainer):
     """Each of its networks' calls reads its own flags."""
-    trainer._wary_until = dict.fromkeys("GD", math.inf)
+    trainer.guard.wary_until = dict.fromkeys("GD", math.inf)
     return trainer
 
 
@@ -81,7 +81,7 @@ def test_reading_the_flags_late_changes_no_bit(lod, overflow):
     late, wary, exact = [with_overflow(it, overflow) for it in trainers] if overflow else trainers
     assert step(late, lod)[0] == step(wary, lod)[0]
     assert_same(late, wary)
-    assert {name for name, until in late._wary_until.items() if until > 0} == set(
+    assert {name for name, until in late.guard.wary_until.items() if until > 0} == set(
         {None: "", "G": "G", "D": "GD"}[overflow]
     )
     step(exact, lod)
@@ -115,11 +115,11 @@ def test_an_overflow_on_the_way_back_is_redone(monkeypatch):
     late, wary = half_trainer(), always_wary(half_trainer())
     assert step(late)[0] == step(wary)[0]
     assert_same(late, wary)
-    assert min(late._wary_until.values()) > 0
+    assert min(late.guard.wary_until.values()) > 0
 
 
 def test_a_model_that_float16_cannot_hold_is_seldom_run_twice_and_resumes_exactly(monkeypatch):
-    monkeypatch.setattr(trainer_module, "WARY_STEPS", 2)
+    monkeypatch.setattr("stylegan_fast.training.guard.WARY_STEPS", 2)
     unbroken, resumed, tries = with_overflow(half_trainer(), "G"), half_trainer(), []
     unbroken.G.mapping.fc0.bias.register_hook(lambda _: tries.append(unbroken.counters.steps))
     step(unbroken)
@@ -142,7 +142,7 @@ def test_replayed_updates_are_the_plain_ones(device, monkeypatch):
     replayed, losses = trained()
     monkeypatch.setattr(trainer_module, "MAX_REPLAYED_VALUES", 0)
     plain, plain_losses = trained()
-    assert (len(replayed.graphs), len(plain.graphs)) == (4, 0)
+    assert (len(replayed.guard.graphs), len(plain.guard.graphs)) == (4, 0)
     assert losses == [pytest.approx(found, rel=1e-5) for found in plain_losses]
     torch.testing.assert_close(replayed.G.mapping.w_avg, plain.G.mapping.w_avg)
     for name in "GD":
