@@ -101,6 +101,7 @@ def assemble(
         if tensor is not None:
             weights[f"mapping.{name}"] = Weight(tensor)
     state.check_all_read()
+    _check_layouts(weights)
     return Blueprint(config, weights)
 
 
@@ -134,12 +135,26 @@ def assemble_discriminator(
     weights = {
         f"{home}.{name}": affine[at] for home, affine in affines.items() for at, name in enumerate(("weight", "bias"))
     }
+    _check_layouts(weights)
     return DiscriminatorBlueprint(config, weights)
 
 
 def check_blocks(blocks: int) -> None:
     if not 1 <= blocks <= MAX_RESOLUTION.bit_length() - 2:
         raise CheckpointError(f"it has {blocks} blocks; the limits are 4 to {MAX_RESOLUTION} px")
+
+
+def _check_layouts(weights: Mapping[str, Weight]) -> None:
+    """Building overlooks axes of size one, so it would take a grey layer transposed, with the wrong fan-in's gain."""
+    for name, weight in weights.items():
+        home, _, kind = name.rpartition(".")
+        if kind in ("weight", "projection"):
+            shape, outputs = list(weight.view.shape), len(weights[f"{home}.bias"].stored)
+            if shape[0] != outputs and outputs in shape[1:]:  # building refuses any other difference
+                raise CheckpointError(
+                    f"tensor {name} has shape {shape} as [outputs, inputs, ...], but its bias has length {outputs}; "
+                    "it may be stored transposed"
+                )
 
 
 def _named(

@@ -1,5 +1,6 @@
 """rosinality/style-based-gan-pytorch. Its files hold all nine blocks, however many were trained."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -48,7 +49,8 @@ def read(tensors: Mapping[str, Tensor], *, resolution: int) -> Blueprint:
             bias = Weight(state.take(f"{block}.conv1.0.bias", 1))
         else:
             weight, bias = affine(f"{block}.conv1.1.conv" if number == 1 else f"{block}.conv2.conv", 4)
-        strength = Scaling().weight(state.take(f"{block}.noise{number}.weight_orig", 4))
+        stored = state.take(f"{block}.noise{number}.weight_orig", 4)
+        strength = Weight(stored, HE_GAIN / math.sqrt(stored.numel()))  # the project takes its channels for inputs
         return Layer(weight, bias, strength, style=affine(f"{block}.adain{number}.style.linear", 2))
 
     return assemble(
