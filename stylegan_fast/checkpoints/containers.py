@@ -1,6 +1,7 @@
 """Opening a file by what is in it, whatever its name, as one flat table of named tensors."""
 
 import json
+import os
 import re
 import stat
 import zipfile
@@ -70,8 +71,8 @@ def open_checkpoint(path: Path) -> Checkpoint:
     with path.open("rb") as file:
         container = _identify(file.read(512), size)
         file.seek(0)
-        if container == "safetensors" and any("\ud800" <= letter <= "\udfff" for letter in str(path)):
-            raise CheckpointError("its path is not valid UTF-8, which safetensors needs; rename the file or its folder")
+        if container == "safetensors":
+            _check_utf8(path)
         try:
             if container == "safetensors":
                 with safetensors.safe_open(path, "pt") as stored:
@@ -118,6 +119,15 @@ def _identify(head: bytes, size: int) -> str:
         f"the file ({size:,} bytes) is truncated or not a checkpoint: it starts with {head[:24]!r}, "
         "unlike any pickle, PyTorch or safetensors file"
     )
+
+
+def _check_utf8(path: Path) -> None:
+    try:
+        os.fsencode(path).decode()  # its bytes, since Python's text for them depends on the locale
+    except UnicodeDecodeError:
+        raise CheckpointError(
+            "its path is not valid UTF-8, which safetensors needs; rename the file or its folder"
+        ) from None
 
 
 def _check_zip(file: BinaryIO) -> None:

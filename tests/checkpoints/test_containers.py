@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import pickle
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 
 from stylegan_fast import CheckpointError
 from stylegan_fast.checkpoints import containers
+from stylegan_fast.checkpoints.sources import DEMO
 from tests.checkpoints.support import golden_file, images, load, networks, pickled, refusal, saved, state_dict
 from tests.support import ROOT, tiny_generator
 
@@ -237,3 +239,10 @@ def test_a_path_that_safetensors_cannot_open_is_not_called_damaged(tmp_path):
     (path := tmp_path / os.fsdecode(b"caf\xe9.safetensors")).write_bytes(ONE_OF_EACH[-1].read_bytes())
     with pytest.raises(CheckpointError, match="not valid UTF-8"):
         containers.open_checkpoint(path)
+
+
+def test_a_utf8_path_loads_in_an_ascii_locale(tmp_path):
+    (path := tmp_path / "café.safetensors").write_bytes(DEMO.read_bytes())
+    program = "import sys, stylegan_fast as sf; print(sf.load_generator(sys.argv[1], 'cpu').img_resolution)"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    assert subprocess.check_output([sys.executable, "-c", program, path], env=ascii_only, cwd=ROOT) == b"64\n"
