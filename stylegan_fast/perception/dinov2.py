@@ -40,7 +40,10 @@ class Dinov2(nn.Module):
         self.identity = {"weights": weights, "input_size": size, "resize": "pillow bicubic"}
 
     def prepare(self, pixels: Tensor) -> Tensor:
-        """uint8 [N, H, W, 1 or 3] to the network's input."""
+        """uint8 [N, side, side, 1 or 3] to the network's input, with the very pixels of Pillow's bicubic resize.
+
+        Metrics compare only squares, whose width every Pillow resizes first. For tall images its releases differ.
+        """
         resized = _resized(_resized(pixels, 2, self.size), 1, self.size)
         return (resized.permute(0, 3, 1, 2) - self.mean) / self.deviation
 
@@ -49,7 +52,7 @@ class Dinov2(nn.Module):
 
 
 def _resized(pixels: Tensor, axis: int, size: int) -> Tensor:
-    """In integers, as Pillow does it. In floats, each device would round some pixels its own way."""
+    """In integers, as one of Pillow's two passes. In floats, each device would round some pixels its own way."""
     shape = [size if at == axis else length for at, length in enumerate(pixels.shape)]
     total = pixels.new_full(shape, 1 << (_WEIGHT_BITS - 1), dtype=torch.int32)
     for places, weights in zip(*_taps(pixels.shape[axis], size, pixels.device), strict=True):

@@ -91,6 +91,17 @@ def test_dinov2_resizes_as_pillow_does(side):
     assert errors.max() < 0.01
 
 
+def test_dinov2_is_never_given_the_tall_images_that_pillows_releases_resize_differently():
+    class Tall(torch.nn.Module):
+        z_dim = 48 * 4 * 3
+
+        def forward(self, z):
+            return z.view(-1, 3, 48, 4).tanh()
+
+    with pytest.raises(sf.InputError, match=r"images are \[3, 48, 4\]; real ones can only match"):
+        sf.evaluate(Tall(), "fd_dinov2", data=REAL, dinov2=tiny_dinov2(), samples=4, input_size=28)
+
+
 def test_dinov2_loads_quietly(capfd):
     folder = tiny_dinov2()
     capfd.readouterr()
