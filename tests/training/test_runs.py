@@ -234,7 +234,7 @@ def test_fine_tuning_starts_from_both_networks_at_their_lod(unbroken, tmp_path, 
 
 
 def test_a_new_discriminator_learns_alone_at_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "WARMUP_KIMG", 1)
+    monkeypatch.setattr("stylegan_fast.training.start.WARMUP_KIMG", 1)
     G = tiny_generator(widths=(4, 4))
     G.credit = "CC BY-NC"
     sf.save_generator(G, source := tmp_path / "alone.safetensors")
