@@ -1,8 +1,6 @@
 """Dividing a long job into batches."""
 
 import itertools
-import math
-import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -10,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import require_count
 from stylegan_fast.models.generator import Generator
 
 # (values in a batch's largest activation, images): on a GPU, batches of 32 at 1024 px and 128 at 256 px.
@@ -34,15 +32,6 @@ def largest_batch(device: torch.device, activation: int) -> int:
 
 def power_of_two_within(count: int) -> int:
     return 1 << (count.bit_length() - 1)
-
-
-def require_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    """As Python's integer: NumPy's would not go into JSON, nor 1e4 into a range."""
-    number: Any = value if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
-    if not (least <= number <= most and number < math.inf and number % 1 == 0):
-        end = "up" if most == math.inf else f"to {most}"
-        raise InputError(f"{name} is {value!r:.80}; expected a whole number from {least} {end}")
-    return int(number)
 
 
 def to_device(batch: np.ndarray, device: torch.device) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stylegan_fast.batching import in_batches, require_count
-from stylegan_fast.errors import InputError
+from stylegan_fast.batching import in_batches
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.inversion.encoder import find_encoder
 from stylegan_fast.inversion.encoder_training import FIRST_TRAINING_SEED
 from stylegan_fast.inversion.inverter import STATISTICS_SEEDS, EncoderLike, Inverter
@@ -188,8 +188,7 @@ def _truths(split: SplitGenerator, seeds: Seeds, batch_size: int) -> Iterator[li
 
 
 def _real_images(G: Generator, source: Any, count: int) -> tuple[list[str], np.ndarray]:
-    if (count := require_count("the number of real images", count)) > MAX_REAL:
-        raise InputError(f"the number of real images is {count}; the figure takes at most {MAX_REAL}")
+    count = require_count("the number of real images", count, 1, MAX_REAL)
     images = open_targets(source)
     count = min(count, len(images))
     indices = [index * len(images) // count for index in range(count)]

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints.containers import Checkpoint, write_tensors
-from stylegan_fast.errors import CheckpointError, InputError
+from stylegan_fast.errors import CheckpointError, InputError, require_choice, require_count
 from stylegan_fast.inversion.encoder_net import KINDS, Encoder
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.latents import check_seed
@@ -37,8 +36,7 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise InputError(f"kind is {self.kind!r:.40}; choose {' or '.join(KINDS)}")
+        require_choice("kind", self.kind, tuple(KINDS))
         if self.cut > MAX_CUT:
             raise InputError(f"cut is {self.cut}; an encoder undoes at most {MAX_CUT} early layers")
         vars(self).update(steps=require_count("steps", self.steps), seed=check_seed(self.seed))

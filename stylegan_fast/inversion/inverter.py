@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from stylegan_fast.batching import choose_batch_size, require_count
-from stylegan_fast.errors import InputError
+from stylegan_fast.batching import choose_batch_size
+from stylegan_fast.errors import InputError, require_amount, require_count
 from stylegan_fast.inversion.encoder import find_encoder
 from stylegan_fast.inversion.objective import PERCEPTUAL_SIZE, Objective, pixel_errors
 from stylegan_fast.inversion.optimiser import Optimiser
@@ -104,13 +103,13 @@ class Inverter:
         self.method = check_method(method)
         space, self.start, optimises = METHODS[self.method]
         self.steps = require_count("steps", DEFAULT_STEPS if steps is None else steps, 0, MAX_STEPS) if optimises else 0
-        if not 0 <= perceptual_weight < math.inf:
-            raise InputError(f"the perceptual weight is {perceptual_weight}; expected a number from 0 up")
+        perceptual_weight = require_amount("the perceptual weight", perceptual_weight)
         if self.start != "encoder" and encoder is not None:
             raise InputError(f"method {self.method} uses no encoder; choose layerwise, encoder or encoder-start")
         if self.start == "encoder" and label is not None:
             raise InputError(f"method {self.method} takes no class: the encoder finds it")
-        self.label, self.seed, self.batch_size = label, check_seed(seed), _batch_size(G, batch_size)
+        self.label = None if label is None else require_count("the class", label, 0)
+        self.seed, self.batch_size = check_seed(seed), _batch_size(G, batch_size)
         with _plain_mode():
             self.G = copy.deepcopy(G).eval().requires_grad_(False)
             self.split = SplitGenerator(self.G, cut)

@@ -9,7 +9,7 @@ import torch
 
 from stylegan_fast.batching import one_or_several
 from stylegan_fast.data import ImageSet, skipped_counts
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.inversion.inverter import Inverter
 from stylegan_fast.inversion.results import inversions
 from stylegan_fast.metrics.segmentation import Comparison, Tallier, compare_tallies, segmentation_statistics
@@ -108,8 +108,9 @@ def find_missing(
     """
     require_generator(G)
     only = None if only is None else one_or_several(only)
-    count = len(only) if only else top
-    if not (1 <= count <= MAX_CLASSES and 1 <= count * examples <= MAX_EXAMPLES):
+    count = len(only) if only else require_count("top", top, 1, MAX_CLASSES)
+    examples = require_count("examples", examples)
+    if count > MAX_CLASSES or count * examples > MAX_EXAMPLES:
         raise InputError(
             f"{examples} images for each of {count} classes were asked for; a report takes 1 to {MAX_CLASSES} classes, "
             f"and 1 to {MAX_EXAMPLES} images in all"
@@ -128,7 +129,7 @@ def find_missing(
     comparison = compare_tallies(tally, tallier.generated(generated))
     if absent := [tally.names[number] for number in wanted if not tally.areas[:, number].any()]:
         raise InputError(f"none of the {len(tally)} real images has class {absent[0]!r}")
-    rows = _richest(tally.areas, wanted or [change.number for change in comparison.dropped[:top]], examples)
+    rows = _richest(tally.areas, wanted or [change.number for change in comparison.dropped[:count]], examples)
     indices = tallier.real_indices(images)
     found: list[Example] = []
     with tallier.progress("inverting") as progress:

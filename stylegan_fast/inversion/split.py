@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.latents import labels_of_seeds, seeds_to_z
 from stylegan_fast.models.fusion import Inputs
 from stylegan_fast.models.generator import Generator, require_generator
@@ -36,9 +36,7 @@ class SplitGenerator:
         self.on_sphere = config.normalize_latents and not config.mapping_widths
         self._layers = G.synthesis.layers[: 2 * (len(config.widths) - math.floor(config.lod))]
         most = len(self._layers) - (2 if config.lod % 1 else 0)  # an image that fades in reads the block before, too
-        self.cut = min(DEFAULT_CUT, most) if cut is None else cut
-        if not (isinstance(self.cut, int) and 1 <= self.cut <= most):
-            raise InputError(f"cut is {cut!r:.40}; this network can have from 1 to {most} early layers")
+        self.cut = min(DEFAULT_CUT, most) if cut is None else require_count("cut", cut, 1, most)
         self.layer_shapes = [(one.out_channels, one.resolution, one.resolution) for one in self._layers[: self.cut]]
         self.perturbation_shapes = self.layer_shapes[:-1]  # r itself is only ever what a layer gives
 

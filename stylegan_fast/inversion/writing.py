@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stylegan_fast.data import ImageSet, ImageSource
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.figures.saving import save_video
 from stylegan_fast.files import atomic_path, sole_writer, user_path
 from stylegan_fast.fingerprints import fingerprint, network_fingerprint
@@ -51,8 +51,8 @@ def write_inversions(
     `video` is "gif" or "mp4", for a film of the search beside the target. `options` are those of `Inverter`.
     """
     require_generator(G)
-    if video not in (None, "gif", "mp4"):
-        raise InputError(f"video is {video!r:.40}; choose gif or mp4")
+    if video is not None:
+        require_choice("video", video, ("gif", "mp4"))
     outdir, targets = user_path(outdir), open_targets(images, skip_unreadable)
     indices = [index for index in range(len(targets)) if not folders.is_output(Path(targets.name(index)), outdir)]
     if not indices:

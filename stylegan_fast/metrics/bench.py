@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.batching import largest_batch, one_or_several, power_of_two_within, require_count, to_device
+from stylegan_fast.batching import largest_batch, one_or_several, power_of_two_within, to_device
 from stylegan_fast.data import ImageSet, open_images, refuse_overlap, skipped_counts
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import user_path
 from stylegan_fast.metrics.statistics import Arrays, Statistics, cached
 from stylegan_fast.progress import Progress

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice, require_count
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.frechet import Gaussian, Moments, float64_home, frechet, warn_if_few
-from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count, require_choice
+from stylegan_fast.metrics.metric import PassMetric, Result, Tally, require_samples
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.statistics import Arrays
 from stylegan_fast.models.graphs import GraphCache
@@ -64,8 +64,8 @@ class FrechetDistance(PassMetric):
         for name, choices in _CHOICES.items():
             require_choice(name, fields[name], choices)
         if self.real_samples != "all":
-            fields["real_samples"] = checked_count("real_samples", self.real_samples)
-        size = checked_count("input_size", _DINOV2_SIZE if self.input_size is None else self.input_size, 14, _MAX_SIZE)
+            fields["real_samples"] = require_samples("real_samples", self.real_samples)
+        size = require_count("input_size", _DINOV2_SIZE if self.input_size is None else self.input_size, 14, _MAX_SIZE)
         fields.update(mirror=bool(self.mirror), input_size=SIZE if self.features == "inception" else size)
 
     def settings(self, bench: Bench) -> dict[str, Any]:

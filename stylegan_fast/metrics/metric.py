@@ -3,13 +3,12 @@
 import abc
 import dataclasses
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from stylegan_fast.batching import require_count
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.latents import check_seed
 from stylegan_fast.models.noise import check_noise_mode
 from stylegan_fast.progress import Progress
@@ -106,7 +105,7 @@ class PassMetric(abc.ABC):
         elif self.labels not in LABELS:
             raise InputError(f"labels is {self.labels!r}; choose a class, or {' or '.join(map(repr, LABELS))}")
         check_noise_mode(self.noise_mode)
-        vars(self).update(samples=checked_count("samples", self.samples), seed=check_seed(self.seed))
+        vars(self).update(samples=require_samples("samples", self.samples), seed=check_seed(self.seed))
 
     @property
     def label(self) -> int | None:
@@ -136,11 +135,6 @@ def own_settings(metric: Metric | PassMetric) -> dict[str, Any]:
     return {name: value for name, value in vars(metric).items() if name != "name"}
 
 
-def checked_count(name: str, count: Any, least: int = 2, most: int = MAX_SAMPLES) -> int:
-    """`require_count`, by default for a number of samples."""
-    return require_count(name, count, least, most)
-
-
-def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} is {value!r}; choose {' or '.join(map(repr, choices))}")
+def require_samples(name: str, count: Any, most: int = MAX_SAMPLES) -> int:
+    """One sample has no spread."""
+    return require_count(name, count, 2, most)

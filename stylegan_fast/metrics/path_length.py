@@ -12,17 +12,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.data.digests import stamp
 from stylegan_fast.devices import resolve_device
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice, require_count
 from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.latents import check_seed, one_hot_labels
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.conventions import described_options
 from stylegan_fast.metrics.differences import NOISE_GROUP, choose_differences
-from stylegan_fast.metrics.metric import Job, Result, checked_count, own_settings, require_choice
+from stylegan_fast.metrics.metric import Job, Result, own_settings, require_samples
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
 from stylegan_fast.models.arguments import as_tensor
@@ -60,7 +59,7 @@ class PathLength:
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        fields["samples"] = checked_count("samples", self.samples)
+        fields["samples"] = require_samples("samples", self.samples)
         if not (isinstance(self.epsilon, numbers.Real) and EPSILONS[0] <= self.epsilon <= EPSILONS[1]):
             raise InputError(f"epsilon is {self.epsilon!r}; expected {EPSILONS[0]:g} to {EPSILONS[1]:g}")
         for name, choices in _CHOICES.items():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.hyperplanes import (
     conditional_entropy,
@@ -19,7 +19,7 @@ from stylegan_fast.metrics.hyperplanes import (
     most_confident,
     require_svm,
 )
-from stylegan_fast.metrics.metric import PassMetric, Result, Tally, require_choice
+from stylegan_fast.metrics.metric import PassMetric, Result, Tally
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.perception.classifiers import Classifiers
 from stylegan_fast.ranks import Ranks

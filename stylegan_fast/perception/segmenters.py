@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stylegan_fast.devices import resolve_device
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.perception.classes import Classes, class_names, is_named
 from stylegan_fast.perception.functions import definition, function_fingerprint, probe_images
@@ -48,10 +48,9 @@ class Segmenter:
         self.source = DEFAULT_SEGMENTER if source is None else source
         if not (callable(self.source) or isinstance(self.source, str | os.PathLike)):
             raise InputError(f"{source!r:.60} is not a segmenter; expected a model's name, a folder or a function")
-        if not 4 <= size <= 2048:
-            raise InputError(f"the segmenter's size is {size}; expected 4 to 2048 px")
         weight = next(source.parameters(), None) if isinstance(source, nn.Module) else None
-        self.size, self.device = size, resolve_device(device) if weight is None else weight.device
+        self.size = require_count("the segmenter's size", size, 4, 2048)
+        self.device = resolve_device(device) if weight is None else weight.device
         self.batch_size = _CPU_BATCH if self.device.type == "cpu" and not callable(source) else _GPU_BATCH
         self._given_names = None if classes is None else class_names(classes)
 

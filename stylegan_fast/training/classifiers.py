@@ -11,11 +11,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints import load_discriminator, save_discriminator
 from stylegan_fast.data import ImageSet, ImageSource, open_images
 from stylegan_fast.devices import resolve_device
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import check_outdir, user_path
 from stylegan_fast.latents import check_seed
 from stylegan_fast.models.config import DiscriminatorConfig

@@ -11,7 +11,7 @@ from stylegan_fast.checkpoints.discriminators import read_discriminator
 from stylegan_fast.checkpoints.generators import read_generator
 from stylegan_fast.checkpoints.reading import AbsentError
 from stylegan_fast.checkpoints.sources import Source, blaming, locate
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.models.blueprint import build_generator, share_weights
 from stylegan_fast.models.config import MAX_RESOLUTION, DiscriminatorConfig, GeneratorConfig, paper_widths
 from stylegan_fast.models.declared import declared_weights
@@ -23,8 +23,7 @@ Network = TypeVar("Network", Generator, Discriminator)
 
 
 def widths_for(resolution: int, fmap_base: int | None, fmap_max: int | None) -> tuple[int, ...]:
-    if not isinstance(resolution, int) or resolution > MAX_RESOLUTION:
-        raise InputError(f"resolution is {resolution!r:.40}; expected a power of two from 4 to {MAX_RESOLUTION}")
+    resolution = require_count("resolution", resolution, 4, MAX_RESOLUTION)
     widths = paper_widths(resolution, fmap_base or 8192, fmap_max or 512)
     if not widths[-1]:
         raise InputError(f"fmap_base is {fmap_base}; at {resolution} px it must be at least {resolution // 2}")

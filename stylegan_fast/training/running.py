@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stylegan_fast.batching import require_count
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.data import ImageSource, open_images
 from stylegan_fast.devices import resolve_device
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import refuse_inside, user_path
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.ranks import Ranks

@@ -1,12 +1,10 @@
 """Everything that decides a run's weights, apart from its images and its length."""
 
 import dataclasses
-import math
 import re
 from typing import Any
 
-from stylegan_fast.batching import require_count
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_amount, require_count
 from stylegan_fast.latents import check_seed
 from stylegan_fast.training.augment import AUGMENTATIONS
 
@@ -20,7 +18,8 @@ CONFIGS: dict[str, dict[str, Any]] = {
 }
 ARCHITECTURE = ("config", "mapping_layers", "latent_dim", "fmap_base", "fmap_max", "channels")
 
-_LEAST_COUNTS = {"mapping_layers": 0, "latent_dim": 1, "fmap_base": 1, "fmap_max": 1, "batch_size": 1, "r1_interval": 1}
+_COUNTS = ("latent_dim", "fmap_base", "fmap_max", "channels", "resolution", "batch_size", "r1_interval")
+_LEAST_COUNTS = {"mapping_layers": 0} | dict.fromkeys(_COUNTS, 1)
 _AMOUNTS = ("phase_kimg", "warmup_kimg", "ema_kimg", "ema_rampup", "learning_rate", "r1_gamma", "mixing")
 
 
@@ -58,8 +57,7 @@ class Settings:
         for name in given & _LEAST_COUNTS.keys():
             fields[name] = require_count(name, fields[name], _LEAST_COUNTS[name])
         for name in given.intersection(_AMOUNTS):
-            valid = isinstance(fields[name], int | float) and 0 <= fields[name] < math.inf
-            self._require(name, valid, "a finite number from 0 up")
+            fields[name] = require_amount(name, fields[name])
         for name in ("labels", "grow", "mirror"):
             self._require(name, isinstance(fields[name], bool), "true or false")
         for name in ("phase_kimg", "learning_rate"):

@@ -234,3 +234,10 @@ def test_layerwise_recovers_a_generated_image_of_the_demo(monkeypatch):
     result = sf.invert(demo, split(latent), "layerwise", steps=60, lpips=real_lpips())
     for found, truth, least in ((result.images, result.targets, 0.99), (result.features, split.early(latent), 0.95)):
         assert np.corrcoef(found.flatten(), truth.detach().cpu().flatten())[0, 1] > least
+
+
+def test_numpys_numbers_make_the_same_record_as_pythons():
+    conditional, numpys = tiny_generator(c_dim=2), {"label": np.int64(1), "cut": np.int64(2)}
+    write_inversions(conditional, "photos/a.png", "out", steps=np.int64(1), perceptual_weight=np.float32(0), **numpys)
+    (again,) = write_inversions(conditional, "photos/a.png", "out", steps=1, perceptual_weight=0, label=1, cut=2)
+    assert again.skipped

@@ -68,7 +68,8 @@ def test_classes_are_found_as_people_type_them():
         ({"only": "gren"}, "nearest are 'green'"),
         ({"only": "green", "generated": np.zeros((2, 8, 8, 3), np.uint8)}, "none of the 48 real images"),
         ({"examples": 100}, "256 images in all"),
-        ({"top": 0}, "1 to 16 classes"),
+        ({"top": 0}, "top is 0; .* 1 to 16"),
+        ({"examples": 1.5}, "examples is 1.5"),
     ],
 )
 def test_mistakes_are_explained(G, portraits, options, cause):

@@ -75,7 +75,7 @@ def test_drawing_latents_leaves_a_training_generator_alone():
 
 @pytest.mark.parametrize("cut", [0, 7, -1, 2.5, "4"])
 def test_a_bad_cut_is_refused(cut):
-    with pytest.raises(InputError, match="from 1 to 6 early layers"):
+    with pytest.raises(InputError, match=r"cut is .* from 1 to 6"):
         SplitGenerator(tiny_generator(), cut)
 
 

@@ -247,3 +247,10 @@ def test_a_gpu_gives_the_masks_of_a_cpu(upernet):
     masks = Segmenter(upernet, device="cuda")(pictures())
     assert masks.is_cuda
     assert (masks.cpu() == Segmenter(upernet, device="cpu")(pictures())).float().mean() > 0.97
+
+
+def test_the_size_is_a_whole_number_that_json_can_hold():
+    identity = Segmenter(by_colour, COLOUR_CLASSES, size=np.int64(16)).identity
+    assert json.loads(json.dumps(identity))["size"] == 16
+    with pytest.raises(InputError, match=r"size is 16\.5"):
+        Segmenter(by_colour, COLOUR_CLASSES, size=16.5)

@@ -195,3 +195,9 @@ def test_mixed_precision_gives_the_gradients_of_float32():
         assert step(trainers[0], lod, 32)[0] == pytest.approx(step(trainers[1], lod, 32)[0], rel=1e-2, abs=1e-2)
         for name in "GD":
             assert relative_error(*(last_gradient(trainer, name) for trainer in trainers)) < 5e-2
+
+
+def test_settings_take_numpys_numbers_and_hold_pythons():
+    given = {"resolution": np.int64(8), "channels": np.int64(1), "r1_gamma": np.int64(2), "mixing": np.float32(0.5)}
+    stored = json.loads(json.dumps(dataclasses.asdict(Settings(**given))))
+    assert Settings(**stored) == Settings(resolution=8, channels=1, r1_gamma=2, mixing=0.5)

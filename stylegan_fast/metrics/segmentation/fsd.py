@@ -9,7 +9,7 @@ import torch
 from stylegan_fast.errors import InputError
 from stylegan_fast.metrics.bench import Bench, choose_images
 from stylegan_fast.metrics.frechet import float64_home
-from stylegan_fast.metrics.metric import PassMetric, Result, Tally, checked_count
+from stylegan_fast.metrics.metric import PassMetric, Result, Tally, require_samples
 from stylegan_fast.metrics.samples import Samples, Subject
 from stylegan_fast.metrics.segmentation.comparison import compare_tallies
 from stylegan_fast.metrics.segmentation.tally import SegmentationTally, segmentation_statistics
@@ -33,9 +33,9 @@ class SegmentationDistance(PassMetric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checked_count("samples", self.samples, most=MAX_SAMPLES)
+        require_samples("samples", self.samples, most=MAX_SAMPLES)
         if self.real_samples not in (None, "all"):
-            vars(self).update(real_samples=checked_count("real_samples", self.real_samples, most=MAX_SAMPLES))
+            vars(self).update(real_samples=require_samples("real_samples", self.real_samples, most=MAX_SAMPLES))
 
     def settings(self, bench: Bench) -> dict[str, Any]:
         data = bench.real_identity(KIND)  # first, as a segmenter may take a while to fetch
@@ -89,7 +89,7 @@ def tally_images(
         # At their own size, as generated ones come, so that one filter resizes both.
         images, side, done = bench.data, bench.data.size, 0
         indices = choose_images(images, count, seed, label)
-        areas = SampleAreas(segmenter, checked_count("real_samples", len(indices), most=MAX_SAMPLES))
+        areas = SampleAreas(segmenter, require_samples("real_samples", len(indices), most=MAX_SAMPLES))
         with bench.progress(f"segmenting {images.description}") as progress:
             progress(0, len(indices))
             for pixels in bench.batches(images, indices, (3, side, side), bench.batch_size or segmenter.batch_size):

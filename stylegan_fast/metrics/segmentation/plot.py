@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.metrics.metric import significant
 from stylegan_fast.metrics.segmentation.comparison import ClassChange, Comparison
 from stylegan_fast.pictures import chart_image, shortened
@@ -23,8 +23,7 @@ def plot_comparisons(models: Mapping[str, Comparison | Mapping[str, Any]], class
 
     if not 1 <= len(models) <= MAX_MODELS:
         raise InputError(f"the plot takes 1 to {MAX_MODELS} models, not {len(models)}")
-    if not 1 <= classes <= MAX_SHOWN:
-        raise InputError(f"the plot shows 1 to {MAX_SHOWN} classes, not {classes}")
+    classes = require_count("the number of classes to plot", classes, 1, MAX_SHOWN)
     found = {name: it if isinstance(it, Comparison) else Comparison.from_dict(it) for name, it in models.items()}
     shown = [list(comparison.classes[:classes]) for comparison in found.values()]
     areas = [area for changes in shown for change in changes for area in (change.real, change.generated)]
