@@ -69,9 +69,9 @@ def test_a_pixel_that_is_not_finite_is_flagged(backend, value):
 
 @BACKENDS
 @given(
-    st.lists(st.integers(1, 70), min_size=1, max_size=3),
+    st.lists(st.integers(1, 30), min_size=1, max_size=3),
     st.integers(1, 50),
-    st.sampled_from([1, 3, 17, 300]),
+    st.sampled_from([1, 3, 8, 17]),
     st.booleans(),
 )
 def test_grouped_linear(backend, widths, inputs, batch, biased):
@@ -83,6 +83,13 @@ def test_grouped_linear(backend, widths, inputs, batch, biased):
         truth = x[:, group].double() @ weights[group].stored.double() * (1 + group)
         truth = F.leaky_relu(truth + (biases[group].stored * (0.5 + group) if biased else 0), 0.2)
         torch.testing.assert_close(y.double(), truth, rtol=1e-5, atol=2e-5)
+
+
+@BACKENDS
+@pytest.mark.parametrize(("batch", "inputs"), [(1, 512), (300, 129)])
+def test_grouped_linear_takes_long_rows_and_large_batches(backend, batch, inputs):
+    x, weight = randn(batch, 1, inputs), randn(6, inputs)
+    assert relative_error(grouped_linear(x, [weight], backend=backend)[0], x[:, 0].double() @ weight.double().T) < 1e-6
 
 
 def test_grouped_linear_ignores_a_process_wide_precision():

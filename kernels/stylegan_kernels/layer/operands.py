@@ -44,7 +44,10 @@ def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False, ali
 
 
 def packed_weight(weight: Weight, x: Tensor, *, split: bool = False, fragments: bool = False) -> Tensor:
-    """The effective weight as [K, 9, C] for the operand `x`; with `fragments`, in the order of csrc/tiles.cuh."""
+    """The effective weight as [K, 9, C] for the operand `x`; with `fragments`, in the order of csrc/tiles.cuh.
+
+    Float32 is laid out as [9, C, K]: off the tensor cores, neighbouring lanes read neighbouring outputs.
+    """
     view = weight.view
     outputs, inputs = view.shape[:2]
     packed, padded = empty(view, outputs, 9, x.shape[3], dtype=x.dtype), x.shape[3] // (3 if split else 1)
@@ -140,6 +143,8 @@ def pack_kernel(
             lane = (k % 16 // 4 * 2 + k % 2) * 4 + c % 8 // 2
             slot = k % 4 // 2 * 4 + c % 16 // 8 * 2 + c % 2
             at = (((k // 16 * 9 + tap) * (inputs // 16) + c // 16) * 32 + lane) * 8 + slot
+        elif packed.dtype.element_ty == tl.float32:
+            at = (tap * padded + c) * outputs + k
         else:
             at = (k * 9 + tap) * padded * (3 if SPLIT else 1) + c
         _store_terms(packed + at, taps[tap], (k < outputs) & (c < padded), padded, SPLIT, 2)

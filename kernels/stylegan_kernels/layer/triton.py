@@ -224,7 +224,12 @@ def conv_kernel(
     x = x + sample_start + offsets
     if steps is not None:
         x_slope = x_slope + sample_start + offsets
-    weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
+    if weight.dtype.element_ty == tl.float32:
+        pitch = outputs
+        weight += output[None, :] % outputs + k[:, None] * pitch
+    else:
+        pitch = 1
+        weight += tl.minimum(output, outputs - 1)[None, :] * (9 * INPUTS) + k[:, None]
     INPUT_BLOCKS: tl.constexpr = (INPUTS - 1) // (BLOCK_INPUTS * SLICES) + 1
     part = tl.program_id(2) if SLICES > 1 else 0
     total = tl.zeros((BLOCK_OUTPUTS, BLOCK_POSITIONS) if BY_CHANNEL else (BLOCK_POSITIONS, BLOCK_OUTPUTS), tl.float32)
@@ -244,7 +249,7 @@ def conv_kernel(
             a = load_activation(x + offset, inside, affine, group, k, INPUTS, PIXEL_NORM).to(weight.dtype.element_ty)
         else:
             a = tl.load(x + offset, mask, 0.0)
-        b = tl.load(weight + (tap * INPUTS + first), real[:, None], 0.0)
+        b = tl.load(weight + (tap * INPUTS + first) * pitch, real[:, None], 0.0)
         total = _add_product(total, a, b, BY_CHANNEL)
         if steps is not None:
             slope = _add_product(slope, tl.load(x_slope + offset, mask, 0.0), b, BY_CHANNEL)

@@ -10,17 +10,18 @@ from stylegan_kernels.deferred_triton import empty
 from stylegan_kernels.launching import launch
 from stylegan_kernels.weights import Weight
 
+BLOCK_ROWS, BLOCK_OUTPUTS, BLOCK_INPUTS, WARPS = 8, 4, 128, 4
+
 
 def run(x: Tensor, weights: list[Weight], biases: list[Weight] | None, slope: float) -> list[Tensor]:
     batch, groups, inputs = x.shape
     widths = [weight.view.shape[0] for weight in weights]
     y = empty(x, batch, sum(widths))
-    block_rows = 16 if batch <= 128 else 64
-    block_outputs, block_inputs = (16, 64) if groups == 1 and batch <= 128 else (32, 32)  # one layer has few programs
-    launch(linear_kernel, triton.cdiv(max(widths), block_outputs), triton.cdiv(batch, block_rows), groups)(
+    block_rows = 1 if batch == 1 else BLOCK_ROWS
+    launch(linear_kernel, triton.cdiv(max(widths), BLOCK_OUTPUTS), triton.cdiv(batch, block_rows), groups)(
         x.float().contiguous(), *_pointers_and_gains(weights), *_pointers_and_gains(biases), y,
         (0, *itertools.accumulate(widths)), batch, inputs, float(slope),
-        groups, block_rows, block_outputs, block_inputs,
+        groups, block_rows, BLOCK_OUTPUTS, BLOCK_INPUTS, num_warps=WARPS,
     )  # fmt: skip
     return list(y.split(widths, 1))
 
@@ -58,6 +59,7 @@ def linear_kernel(
     BLOCK_OUTPUTS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
 ) -> None:
+    """Lanes run along the inputs, as both operands do. In `tl.dot`, they would meet in one bank of shared memory."""
     group = tl.program_id(2)
     first, width = 0, 0
     for place in tl.static_range(GROUPS):
@@ -65,18 +67,25 @@ def linear_kernel(
         width = tl.where(group == place, edges[place + 1] - edges[place], width)
     if tl.program_id(0) * BLOCK_OUTPUTS < width:
         output = tl.program_id(0) * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)
-        row = (tl.program_id(1) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)).to(tl.int64)[:, None]
-        features = x + (row * GROUPS + group) * inputs
-        weight = _pick(weights, group, GROUPS) + output[None, :] * inputs
-        total = tl.zeros((BLOCK_ROWS, BLOCK_OUTPUTS), tl.float32)
+        top, k = tl.program_id(1) * BLOCK_ROWS, tl.arange(0, BLOCK_INPUTS)[None, :]
+        weight = _pick(weights, group, GROUPS) + tl.minimum(output, width - 1)[:, None] * inputs + k
+        features = tl.broadcast_to(x + group * inputs + k, weight.shape)
+        totals: tl.tuple = ()
+        for _ in tl.static_range(BLOCK_ROWS):
+            totals += (tl.zeros(weight.shape, tl.float32),)
         for start in range(0, inputs, BLOCK_INPUTS):
-            k = start + tl.arange(0, BLOCK_INPUTS)
-            a = tl.load(features + k[None, :], (row < batch) & (k < inputs)[None, :], 0.0)
-            b = tl.load(weight + k[:, None], (k < inputs)[:, None] & (output < width)[None, :], 0.0)
-            total = tl.dot(a, b, total, input_precision="ieee")
-        total *= _pick(weight_gains, group, GROUPS)
+            real = start + k < inputs
+            values = tl.load(weight + start, real, 0.0)
+            sums: tl.tuple = ()
+            for row in tl.static_range(BLOCK_ROWS):
+                at = tl.minimum(top + row, batch - 1).to(tl.int64) * GROUPS * inputs + start
+                sums += (totals[row] + values * tl.load(features + at, real, 0.0),)
+            totals = sums
+        gain, bias = _pick(weight_gains, group, GROUPS), 0.0
         if biases is not None:
             bias = tl.load(_pick(biases, group, GROUPS) + output, output < width, 0.0)
-            total += bias[None, :] * _pick(bias_gains, group, GROUPS)
-        total = tl.where(total > 0, total, total * slope)
-        tl.store(y + row * edges[GROUPS] + first + output[None, :], total, (row < batch) & (output < width)[None, :])
+            bias *= _pick(bias_gains, group, GROUPS)
+        for row in tl.static_range(BLOCK_ROWS):
+            total = tl.sum(totals[row], 1) * gain + bias
+            target = y + (top + row).to(tl.int64) * edges[GROUPS] + first + output
+            tl.store(target, tl.where(total > 0, total, total * slope), (top + row < batch) & (output < width))

@@ -37,7 +37,7 @@ def weight_gradient(
 
 def _refusals(x: Deferred, product: Scaled, kernel_size: int, blur: bool) -> dict[str, str | None]:
     largest = max(t.shape[1] * (t.shape[2] + 1) * (t.shape[3] + 1) for t in (x.raw, product.values))
-    return {"triton": size_problem(len(x.raw), largest, x.raw.shape[1])}
+    return {"triton": size_problem(len(x.raw), largest, max(x.raw.shape[1], product.values.shape[1]))}
 
 
 _OP = Op("weight_gradient", reference.run, _refusals, lambda gradient: [gradient], lambda tensors, *_: tensors[0])

@@ -41,7 +41,9 @@ def correlate(
         fine = smoothed(Deferred(product.values), dtype)
         return _at_weight(fine, coarse, 3, 2).transpose(0, 1).flip(2, 3).to(wide) * 4
     fine = (activation if product_rows == rows else smoothed)(x, dtype)
-    return _at_weight(fine, product.real(dtype), kernel_size, 1 if product_rows == rows else 2).to(wide)
+    values = Deferred(product.values)
+    coarse = activation(values if product.unit is None else values.times(product.unit), dtype)
+    return _at_weight(fine, coarse, kernel_size, 1 if product_rows == rows else 2).to(wide)
 
 
 def _at_weight(x: Tensor, gradient: Tensor, size: int, stride: int) -> Tensor:
