@@ -17,8 +17,8 @@ from stylegan_fast.inversion import folders
 from stylegan_fast.inversion.inverter import Inverter, Search
 from stylegan_fast.inversion.results import Inversion, inversions
 from stylegan_fast.inversion.targets import open_targets, target_batches
-from stylegan_fast.metrics.path_length import lpips_identity
 from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.perception.default_lpips import lpips_identity
 from stylegan_fast.pictures import to_pillow
 from stylegan_fast.progress import Progress
 from stylegan_fast.sampling.encoding import write_png

@@ -18,7 +18,6 @@ from stylegan_fast.models.declared import Dense
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.mapping import MappingNetwork
-from stylegan_fast.models.noise import check_noise_mode
 from stylegan_fast.models.paired import Window, carries_differences, image_difference
 from stylegan_kernels.deferred import wide_dtype
 
@@ -62,7 +61,6 @@ def choose_differences(
     options: Mapping[str, Any],
 ) -> Differences:
     """`z_dim` and `device` are for generators that do not show theirs. `options` go to the synthesis."""
-    check_noise_mode(noise_mode)
     if isinstance(G, Generator) and not options and carries_differences(G.synthesis):
         mapping = G.mapping
         if is_plain(mapping, MappingNetwork) and all(is_plain(layer, Dense) for layer in mapping.children()):

@@ -1,11 +1,9 @@
 """Perceptual path length: how far an image moves, to VGG's eye, for a small step of its latent."""
 
 import dataclasses
-import functools
 import math
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -13,10 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_fast.checkpoints.sources import Source
-from stylegan_fast.data.digests import stamp
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError, require_choice, require_count
-from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.latents import check_seed, one_hot_labels
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.conventions import described_options
@@ -25,10 +21,9 @@ from stylegan_fast.metrics.metric import Job, Result, own_settings, require_samp
 from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.metrics.trimming import PERCENTILES, trimmed_mean
 from stylegan_fast.models.arguments import as_tensor
-from stylegan_fast.models.noise import choose_noise
+from stylegan_fast.models.noise import check_noise_mode, choose_noise
+from stylegan_fast.perception.default_lpips import default_lpips, lpips_identity
 from stylegan_fast.perception.lpips import LPIPS, MIN_SIZE
-from stylegan_fast.perception.vgg_weights import VGG_VARIABLE
-from stylegan_fast.perception.weight_files import named_file
 
 VGG_SIZE = 256  # larger images are averaged down towards this
 EPSILONS = (1e-8, 1.0)  # below this, float64 cannot tell t + epsilon from t well enough
@@ -67,13 +62,14 @@ class PathLength:
                 fields[name] = int(self.labels)
             else:
                 require_choice(name, fields[name], choices)
+        check_noise_mode(self.noise_mode)
         # NumPy's scalars would not go into JSON.
         fields.update(seed=check_seed(self.seed), epsilon=float(self.epsilon), crop=bool(self.crop))
 
     def settings(self, bench: Bench) -> dict[str, Any]:
         """As `PassMetric.settings`."""
         given = bench.options.get
-        lpips = given("lpips") or _default_lpips(given("vgg"), bench.device, torch.float32, bench.precision)
+        lpips = given("lpips") or default_lpips(given("vgg"), bench.device, torch.float32, bench.precision)
         return own_settings(self) | {"lpips": lpips_identity(lpips)}
 
     def measure(
@@ -216,7 +212,7 @@ class _Ruler:
                 f"the generator's images are {height} x {width} px{cropped}, but VGG needs at least {MIN_SIZE}{remedy}"
             )
         if lpips is None:
-            lpips = _default_lpips(vgg, source.device, source.dtype, source.precision)
+            lpips = default_lpips(vgg, source.device, source.dtype, source.precision)
         self.lpips, self.vgg_values = lpips, len(lpips.channel_weights[0]) * math.prod(seen)
         self.settings = {
             "image_size": [height, width],
@@ -251,23 +247,6 @@ class _Ruler:
                     if not batch.isfinite().all():
                         return
                     progress(done)
-
-
-def lpips_identity(lpips: LPIPS) -> str:
-    telling = torch.cat([*lpips.biases, *lpips.channel_weights])  # enough to tell one VGG from another
-    return fingerprint([telling.detach().float().cpu()])[:12]
-
-
-def _default_lpips(vgg: Source | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
-    path = named_file(vgg, "vgg", VGG_VARIABLE)
-    return _kept_lpips(path, None if path is None else stamp(str(path)), device, dtype, precision)
-
-
-@functools.lru_cache(maxsize=2)
-def _kept_lpips(vgg: Path | None, version: Hashable, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:
-    """`version` is only part of the key, so that a file that was replaced is read again."""
-    with torch.inference_mode(False):
-        return LPIPS(vgg_path=vgg, precision=precision).to(device, dtype)
 
 
 def _as_tensor(values: Any) -> Tensor:

@@ -82,7 +82,7 @@ class _Generated(Subject):
         for first, block in zip(firsts, blocks, strict=True):
             block = block._replace(c=self._labels(metric.labels, block))
             with self._conditions():
-                z, ws, seeds = self._latents(block, metric.noise_mode)
+                z, ws, seeds = self._latents(block)
                 w = self._first_layer(ws)
             start, stop = max(0, numbers.start - first), min(BLOCK, numbers.stop - first)
             for at in range(start - start % self.group, stop, size):
@@ -123,7 +123,7 @@ class _Generated(Subject):
     def _conditions(self) -> contextlib.AbstractContextManager[Any]: ...
 
     @abc.abstractmethod
-    def _latents(self, block: Pairs, noise_mode: str) -> tuple[Tensor, Tensor, Tensor]:
+    def _latents(self, block: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         """z, the synthesis's input and the noise seeds."""
 
     @abc.abstractmethod
@@ -147,7 +147,7 @@ class _Ours(_Generated):
     def _conditions(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self.G.device.type, enabled=False)
 
-    def _latents(self, block: Pairs, noise_mode: str) -> tuple[Tensor, Tensor, Tensor]:
+    def _latents(self, block: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         ws = self.G.mapping(block.start, block.c, skip_w_avg_update=True)
         return block.start.float().to(ws.device), ws, block.noise_seeds.to(ws.device)
 
@@ -176,7 +176,7 @@ class _Foreign(_Generated):
     def _conditions(self) -> contextlib.AbstractContextManager[Any]:
         return self.generator.strictly()
 
-    def _latents(self, block: Pairs, noise_mode: str) -> tuple[Tensor, Tensor, Tensor]:
+    def _latents(self, block: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         w = self.generator.w(block.start, block.c).clone()
         return block.start.float().to(w.device), w, block.noise_seeds
 
