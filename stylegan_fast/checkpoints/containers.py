@@ -42,7 +42,7 @@ _CONTAINERS = {
 class Checkpoint(NamedTuple):
     """A file's contents. Nested dictionaries and lists become dotted names."""
 
-    name: str
+    path: Path
     size: int
     container: str
     tensors: dict[str, Tensor]
@@ -87,7 +87,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
             raise
         except Exception as error:  # a parser that meets damaged bytes can raise anything
             raise CheckpointError(f"the file is truncated or damaged ({container}, {size:,} bytes)") from error
-    checkpoint = Checkpoint(path.name, size, container, {}, {}, metadata)
+    checkpoint = Checkpoint(path, size, container, {}, {}, metadata)
     if isinstance(content, tuple | list) and len(content) == 3 and all(isinstance(net, Network) for net in content):
         content = dict(zip(("G", "D", "Gs"), content, strict=True))
     _collect(content, (), checkpoint, set())

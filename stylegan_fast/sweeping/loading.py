@@ -10,6 +10,7 @@ import torch
 from stylegan_fast import __version__
 from stylegan_fast.batching import one_ahead
 from stylegan_fast.checkpoints import load_generator
+from stylegan_fast.checkpoints.formats.genforce_config import config_beside
 from stylegan_fast.checkpoints.reading import AbsentError
 from stylegan_fast.data.digests import settled_stamp
 from stylegan_fast.fingerprints import json_fingerprint, network_fingerprint
@@ -35,10 +36,13 @@ class Loader(NamedTuple):
     def stamp(self, entry: Entry) -> str | None:
         """Changes whenever the file's generator could, so a file that was measured need not be read again."""
         try:
-            stamp = settled_stamp(entry.source)
+            stamps = [settled_stamp(entry.source)]
+            if (config := config_beside(entry.source)).is_file():
+                stamps.append(settled_stamp(str(config)))
         except (OSError, ValueError):  # it may be a URL
             return None
-        return None if stamp is None else json_fingerprint([stamp.hex(), self.resolution, __version__])
+        settled = [stamp.hex() for stamp in stamps if stamp]
+        return json_fingerprint([*settled, self.resolution, __version__]) if len(settled) == len(stamps) else None
 
     def load(self, entry: Entry) -> Loaded:
         stamp = self.stamp(entry)

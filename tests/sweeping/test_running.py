@@ -15,6 +15,8 @@ from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.synthesis import SynthesisNetwork
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.sweeping import loading
+from tests.checkpoints.formats.test_genforce_config import write_run as write_genforce_run
+from tests.checkpoints.support import state_dict
 from tests.metrics.support import narrow_lpips
 from tests.models.test_graphs import HostRecorder
 from tests.support import GOLDEN, KERNEL_DEVICE, tiny_generator
@@ -86,6 +88,15 @@ def test_results_follow_content_and_not_names_or_dates(run, out, loads):
     assert after.rows[1].results != before.rows[1].results
     assert after.rows[3].results == before.rows[0].results
     assert sf.sweep(run.rename(run.with_name("moved")), METRICS, outdir=out).measured == 0
+
+
+def test_a_genforce_checkpoint_is_read_again_when_its_runs_config_changes(tmp_path, out, loads):
+    networks = {"generator": state_dict("genforce-pggan")}
+    path = write_genforce_run(tmp_path, "pggan", networks)
+    assert [sf.sweep(path, METRICS, outdir=out).measured for _ in range(2)] == [2, 0]
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace('"gan_type"', '"label_size": 3, "gan_type"'))
+    assert (sf.sweep(path, METRICS, outdir=out).measured, len(loads)) == (2, 2)
 
 
 def test_a_file_that_has_only_just_changed_is_read_again(run, out, loads, monkeypatch):

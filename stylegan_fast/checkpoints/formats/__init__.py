@@ -24,7 +24,9 @@ class Format(NamedTuple, Generic[Read]):
 
 
 FORMATS: tuple[Format[Blueprint], ...] = (
-    Format("genforce StyleGAN", r"synthesis\.layer\d+\.style\.weight", genforce.read_stylegan),
+    Format(
+        "genforce StyleGAN", r"synthesis\.layer\d+\.style\.weight", genforce.read_stylegan, genforce.stylegan_settings
+    ),
     Format("genforce PGGAN", genforce.PGGAN, genforce.read_pggan, genforce.pggan_settings),
     Format("InterFaceGAN StyleGAN", r"synthesis\.layer\d+\.epilogue\.", interfacegan.read_stylegan),
     Format("InterFaceGAN PGGAN", r"output\d+\.wscale\.bias", interfacegan.read_pggan),

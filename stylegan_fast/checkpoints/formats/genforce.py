@@ -18,6 +18,7 @@ from stylegan_fast.checkpoints.formats.assembly import (
     assemble_discriminator,
     is_fused,
 )
+from stylegan_fast.checkpoints.formats.genforce_config import config_beside, read_options
 from stylegan_fast.checkpoints.state import State
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.models.blueprint import Blueprint
@@ -71,6 +72,10 @@ def read_stylegan(
     )
 
 
+def stylegan_settings(checkpoint: Checkpoint, part: str, _resolution: int | None) -> dict[str, Any]:
+    return _run_options(checkpoint, part, "generator", "final_tanh", "mapping_lr_mul") or {}
+
+
 def read_pggan(
     tensors: Mapping[str, Tensor], *, label_size: int = 0, fused_scale: bool | None = None, use_wscale: bool = True
 ) -> Blueprint:
@@ -97,8 +102,10 @@ def read_pggan(
     )
 
 
-def pggan_settings(checkpoint: Checkpoint, _part: str, _resolution: int | None) -> dict[str, Any]:
-    """Only the discriminator shows how many inputs are labels: it emits a score, then a logit for each."""
+def pggan_settings(checkpoint: Checkpoint, part: str, _resolution: int | None) -> dict[str, Any]:
+    """In the file, only the discriminator shows how many inputs are labels: it emits a score, then a logit for each."""
+    if (stated := _run_options(checkpoint, part, "generator", "final_tanh", "label_size")) is not None:
+        return stated
     state = State(checkpoint.tensors)
     biases = state.matching(r"(?:models\.)?discriminator\.layer(\d+)\.bias$")
     return {"label_size": len(state.take(max(biases, key=lambda m: int(m[1])).string, 1)) - 1} if biases else {}
@@ -110,12 +117,13 @@ def read_discriminator(
     label_size: int | None = None,
     fused_scale: bool = False,
     use_wscale: bool = True,
-    minibatch_std_group_size: int | None = None,
+    minibatch_std_group_size: int = 0,
 ) -> DiscriminatorBlueprint:
     """StyleGAN's if it has blur kernels, else PGGAN's. Only the former needs `label_size`, the latter `fused_scale`."""
     state, blur = State(tensors), r"layer\d+\.blur\.kernel$"
     blocks, stylegan = state.largest(r"input(\d+)\.") + 1, bool(state.matching(blur))
     state.check_blur(blur)
+    usual_group = 4 if stylegan else 16  # also for a size of 1, with which the tensors have no such layer
 
     def layer(level: int, name: str) -> Affine:
         block, scaling = blocks - 1 - level, Scaling(use_wscale=use_wscale)
@@ -134,14 +142,30 @@ def read_discriminator(
         layer,
         projects=stylegan and (True if label_size else None),
         lod=state.number("lod"),
-        mbstd_group=minibatch_std_group_size or (4 if stylegan else 16),
+        mbstd_group=minibatch_std_group_size if minibatch_std_group_size > 1 else usual_group,
         blur=stylegan,
         pool_last=not (stylegan or fused_scale),
     )
 
 
-def discriminator_settings(checkpoint: Checkpoint, _part: str, _resolution: int | None) -> dict[str, Any]:
-    """What only the generator beside it shows: a single label, and a PGGAN's `fused_scale`."""
+def discriminator_settings(checkpoint: Checkpoint, part: str, _resolution: int | None) -> dict[str, Any]:
+    stated = _run_options(checkpoint, part, "discriminator", "label_size", "minibatch_std_group_size")
+    return _shown_by_generator(checkpoint) if stated is None else stated
+
+
+def _run_options(checkpoint: Checkpoint, part: str, network: str, *own: str) -> dict[str, Any] | None:
+    """The options that all its networks have and this one's `own`, if genforce's training wrote the file."""
+    if not part.startswith("models."):
+        return None
+    state = State(checkpoint.part(part))
+    gan_type = "stylegan" if state.matching(r"synthesis\.|layer\d+\.blur\.") else "pggan"
+    blocks = state.largest(r"(?:synthesis\.)?(?:in|out)put(\d\d?)\.") + 1
+    names = ("fused_scale", "use_wscale", *own)
+    return read_options(config_beside(checkpoint.path), network, gan_type, 2 << blocks, names)
+
+
+def _shown_by_generator(checkpoint: Checkpoint) -> dict[str, Any]:
+    """A discriminator's single label, and a PGGAN's `fused_scale`."""
     state = State(checkpoint.tensors)
     if embeddings := state.matching(r".*mapping\.label_weight$"):
         return {"label_size": len(state.take(embeddings[0].string, 2))}
