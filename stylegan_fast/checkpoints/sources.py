@@ -60,6 +60,8 @@ def locate(source: Source) -> tuple[Path, str]:
         return _fetch_official(name), OFFICIAL[name].credit
     if name and os.path.isdir(path):  # noqa: PTH112
         raise CheckpointError(f"{path} is a folder; give the path of one checkpoint file in it")
+    if os.path.islink(path) and not os.path.exists(path):  # noqa: PTH110, PTH114
+        raise CheckpointError(f"{path}: it is a broken link to {path.readlink()}")
     if name and os.path.exists(path):  # noqa: PTH110
         raise CheckpointError(f"{path} is a pipe or a device, not a file")
     raise CheckpointError(f"{text!r}: no such file, and not a model's name (demo, {', '.join(OFFICIAL)})")

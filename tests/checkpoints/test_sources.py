@@ -142,3 +142,9 @@ def test_a_folder_is_named(tmp_path):
 def test_an_unknown_name_lists_the_known_ones(source):
     with pytest.raises(CheckpointError, match=r"no such file.*demo, ffhq, celebahq"):
         load(source)
+
+
+def test_a_broken_link_names_its_target(tmp_path):
+    (link := tmp_path / "latest.pkl").symlink_to("deleted.pkl")
+    with pytest.raises(CheckpointError, match=r"latest\.pkl: it is a broken link to deleted\.pkl$"):
+        load(link)
