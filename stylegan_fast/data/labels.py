@@ -45,13 +45,25 @@ def _from_json(names: Sequence[str], text: bytes) -> np.ndarray | None:
         record = json.loads(text)
         if not isinstance(record, dict) or record.get("labels") is None:
             return None
-        table = {_spelling(name): label for name, label in dict(record["labels"]).items()}
+        entries = record["labels"].items() if isinstance(record["labels"], dict) else record["labels"]
+        pairs = [(_spelling(name), label) for name, label in entries]
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"its {LABEL_FILE} is not JSON with a list of [name, label] pairs ({error!s:.200})") from None
-    try:
-        return checked_labels([table[_spelling(name)] for name in names], len(names))
-    except KeyError as error:
-        raise InputError(f"its {LABEL_FILE} has no label for {error.args[0]}") from None
+    table = dict(pairs)
+    conflicts = {name: label for name, label in pairs if label is not table[name] and label != table[name]}
+    labels = []
+    for name in map(_spelling, names):
+        if (label := table.get(name)) is None:
+            raise InputError(f"its {LABEL_FILE} has no label for {name}")
+        if name in conflicts:
+            raise InputError(f"its {LABEL_FILE} gives {name} two labels, {conflicts[name]!r:.40} and {label!r:.40}")
+        if isinstance(label, str):
+            raise InputError(
+                f"its {LABEL_FILE} labels {name} with the text {label!r:.40}; write class numbers with no quotes, "
+                "or remove the file and put each class in a sub-folder"
+            )
+        labels.append(label)
+    return checked_labels(labels, len(names))
 
 
 def _spelling(name: str) -> str:

@@ -1,6 +1,7 @@
 """Every container gives the same images, and a bad one is named."""
 
 import codecs
+import json
 import os
 import zipfile
 
@@ -69,11 +70,24 @@ def test_a_label_file_saved_on_windows(tmp_path):
         (nvidia_files([-1] * 6), "whole numbers"),
         (nvidia_files([0.5] * 6), "whole numbers"),
         (nvidia_files([[1], [1, 2]] * 3), "differ in length"),
-        (nvidia_files(["cat"] * 6), "numbers or vectors"),
+        (nvidia_files(["cat"] * 6), "00000.png with the text 'cat'"),
+        (nvidia_files([None] * 6), "no label for 00000/"),
+        (nvidia_files([["cat"]] * 6), "numbers or vectors"),
     ],
 )
 def test_bad_labels(tmp_path, change, cause):
     assert cause in refusal(as_zip(tmp_path / "set.zip", nvidia_files() | change))
+
+
+def test_an_image_listed_twice_must_have_one_label(tmp_path):
+    def with_entry(label):
+        return as_folder(tmp_path, files | {"dataset.json": json.dumps({"labels": [*pairs, [name, label]]}).encode()})
+
+    files = nvidia_files()
+    pairs = json.loads(files["dataset.json"])["labels"]
+    name, label = pairs[0]
+    assert open_images(with_entry(label)).labels.tolist() == CLASSES
+    assert f"gives {name} two labels, {label} and 77" in refusal(with_entry(77))
 
 
 @CONTAINERS
