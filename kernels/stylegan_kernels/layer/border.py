@@ -6,11 +6,9 @@ from torch import Tensor
 
 from stylegan_kernels.deferred_triton import load_pair, steps_of, with_slope
 from stylegan_kernels.launching import launch
-from stylegan_kernels.layer.adain import store_moment_slopes, store_moments
-from stylegan_kernels.layer.epilogue import blur_cover, epilogue_of, leaky_relu, load_vector, store_tile
+from stylegan_kernels.layer.epilogue import activated, blur_cover, epilogue_of, load_vector, store_with_moments
 from stylegan_kernels.layer.operands import packed_weight
 from stylegan_kernels.layer.options import LayerCall
-from stylegan_kernels.secant_triton import leaky_relu_slope
 
 _BLOCK_PIXELS = 16
 
@@ -129,16 +127,10 @@ def border_kernel(
     pixel, start = row * width + column, sample * height * width * OUTPUTS
     biases = load_vector(bias, bias_gain, output, OUTPUTS)
     total += biases * (blur_cover(row, height) * blur_cover(column, width))[:, None] if BIAS_BEFORE_BLUR else biases
-    if noise is not None:
-        strengths = load_vector(strength, strength_gain, output, OUTPUTS)
-        total += tl.load(noise + sample * noise_stride + pixel, live, 0.0)[:, None] * strengths
-    if steps is not None:
-        step = tl.load(steps + sample)
-        slope = store_tile(leaky_relu_slope(total, slope, step, leak), y_slope + start, pixel, live, output, OUTPUTS)
-    total = store_tile(leaky_relu(total, leak), y + start, pixel, live, output, OUTPUTS)
-    if moments is not None:
-        tiles = first_tile + tl.num_programs(0) // OUTPUT_BLOCKS
-        at = sample * (1 if steps is None else 2) * tiles + first_tile + tile
-        store_moments(moments, at, total, 0.0, 1, live, output, OUTPUTS)
-        if steps is not None:
-            store_moment_slopes(moments, at + tiles, total, slope, 0.0, step, 1, live, output, OUTPUTS)
+    step = None if steps is None else tl.load(steps + sample)
+    strengths = load_vector(strength, strength_gain, output, OUTPUTS)
+    total, slope = activated(total, slope, step, noise, sample * noise_stride, pixel, live, strengths, leak)
+    tile, tiles = first_tile + tile, first_tile + tl.num_programs(0) // OUTPUT_BLOCKS
+    store_with_moments(
+        total, slope, step, y, y_slope, start, pixel, live, output, OUTPUTS, moments, sample, tile, tiles
+    )

@@ -84,6 +84,53 @@ def leaky_relu(values: tl.tensor, leak: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def activated(
+    total: tl.tensor,
+    slope: tl.tensor,
+    step: tl.tensor,
+    noise: tl.tensor,
+    noise_start: tl.tensor,
+    pixel: tl.tensor,
+    inside: tl.tensor,
+    strengths: tl.tensor,
+    leak: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor]:
+    """A biased tile and its slope, after the noise and the leaky ReLU. With no `step`, the slope is passed over."""
+    if noise is not None:
+        total += tl.load(noise + noise_start + pixel, inside, 0.0)[:, None] * strengths
+    if step is not None:
+        slope = leaky_relu_slope(total, slope, step, leak)
+    return leaky_relu(total, leak), slope
+
+
+@triton.jit
+def store_with_moments(
+    total: tl.tensor,
+    slope: tl.tensor,
+    step: tl.tensor,
+    y: tl.tensor,
+    y_slope: tl.tensor,
+    start: tl.tensor,
+    pixel: tl.tensor,
+    inside: tl.tensor,
+    channel: tl.tensor,
+    channels: tl.tensor,
+    moments: tl.tensor,
+    sample: tl.tensor,
+    tile: tl.tensor,
+    tiles: tl.tensor,
+) -> None:
+    total = store_tile(total, y + start, pixel, inside, channel, channels)
+    if step is not None:
+        slope = store_tile(slope, y_slope + start, pixel, inside, channel, channels)
+    if moments is not None:
+        at = sample * (1 if step is None else 2) * tiles + tile
+        store_moments(moments, at, total, 0.0, 1, inside, channel, channels)
+        if step is not None:
+            store_moment_slopes(moments, at + tiles, total, slope, 0.0, step, 1, inside, channel, channels)
+
+
+@triton.jit
 def _filtered_row(
     pointers: tl.tensor, mask: tl.tensor, column: tl.tensor, width: tl.tensor, channels: tl.tensor, BLUR: tl.constexpr
 ) -> tl.tensor:

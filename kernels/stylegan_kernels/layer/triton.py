@@ -15,11 +15,10 @@ from torch import Tensor
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.deferred_triton import empty, kernel_inputs, load_activation, steps_of, with_slope
 from stylegan_kernels.launching import is_hopper, launch
-from stylegan_kernels.layer.adain import defer_adain, empty_moments, store_moment_slopes, store_moments
-from stylegan_kernels.layer.epilogue import epilogue_of, finish, leaky_relu, load_vector, store_tile
+from stylegan_kernels.layer.adain import defer_adain, empty_moments
+from stylegan_kernels.layer.epilogue import activated, epilogue_of, finish, load_vector, store_with_moments
 from stylegan_kernels.layer.operands import packed_weight, real_activation
 from stylegan_kernels.layer.options import LayerCall
-from stylegan_kernels.secant_triton import leaky_relu_slope
 
 # Up to this width a layer is bound by memory, and AdaIN is applied as each tap is loaded. Wider layers apply it
 # once, in a pass of its own, which leaves the product's loads asynchronous.
@@ -261,21 +260,10 @@ def conv_kernel(
         pixel = 2 * (position + (line + odd_row) * columns) + odd_column
     if not OWN_TILES:
         pixel = pixel.to(tl.int64)
+    step = None if steps is None else tl.load(steps + group)
     if FUSED:
         total += load_vector(bias, bias_gain, output, outputs)
-        if noise is not None:
-            strengths = load_vector(strength, strength_gain, output, outputs)
-            total += tl.load(noise + group * noise_stride + position, live, 0.0)[:, None] * strengths
-        if steps is not None:
-            step = tl.load(steps + group)
-            slope = leaky_relu_slope(total, slope, step, leak)
-        total = leaky_relu(total, leak)
-    total = store_tile(total, y + start, pixel, live, output, outputs)
-    if steps is not None:
-        slope = store_tile(slope, y_slope + start, pixel, live, output, outputs)
-    if moments is not None:
-        tiles = tl.num_programs(0) // output_blocks
-        at = group * (1 if steps is None else 2) * tiles + tile
-        store_moments(moments, at, total, 0.0, 1, live, output, outputs)
-        if steps is not None:
-            store_moment_slopes(moments, at + tiles, total, slope, 0.0, step, 1, live, output, outputs)
+        strengths = load_vector(strength, strength_gain, output, outputs)
+        total, slope = activated(total, slope, step, noise, group * noise_stride, position, live, strengths, leak)
+    tiles = tl.num_programs(0) // output_blocks
+    store_with_moments(total, slope, step, y, y_slope, start, pixel, live, output, outputs, moments, group, tile, tiles)
