@@ -53,9 +53,11 @@ def download(url: str, path: Path, check: Callable[[Path], object], credit: str 
     return path
 
 
-def without_secrets(url: str) -> str:
-    """Passwords and signed queries stay out of logs. A Drive link's query is its name."""
-    return url if url.startswith(drive_url("").partition("&")[0]) else re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
+def without_secrets(source: str) -> str:
+    """A URL's password and signed query stay out of logs and results. A Drive link's query is its name."""
+    if not re.match(r"(?i)\s*https?:/", source) or re.match(r"https://drive\.(usercontent\.)?google\.com/", source):
+        return source
+    return re.sub(r"^(\s*\w+:/+)[^/]*@|[?#].*", r"\1", source)  # as a Path, it has only one slash
 
 
 def _cause(error: Exception) -> str:

@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
-from stylegan_fast.checkpoints.download import cache_folder, download, drive_url
+from stylegan_fast.checkpoints.download import cache_folder, download, drive_url, without_secrets
 from stylegan_fast.errors import CheckpointError, InputError, printable
 from stylegan_fast.files import user_path
 
@@ -42,6 +43,15 @@ OFFICIAL = {
 
 def is_url(source: Source) -> bool:
     return re.match(r"(?i)\s*https?://", str(source)) is not None
+
+
+def public_names(sources: Iterable[str]) -> list[str]:
+    """With no secrets, and numbered where they would be alike: two URLs may differ in their queries alone."""
+    names, counts = [], Counter[str]()
+    for name in map(without_secrets, sources):
+        counts[name] += 1
+        names.append(f"{name} ({counts[name]})" if counts[name] > 1 else name)
+    return names
 
 
 def locate(source: Source) -> tuple[Path, str]:
@@ -86,7 +96,7 @@ def _fetch_official(name: str) -> Path:
 
 
 def _fetch_url(url: str) -> Path:
-    file_name = re.sub(r"[^\w.-]", "_", re.split(r"[?#]", url)[0].split("/", 3)[-1].rpartition("/")[2], flags=re.ASCII)
+    file_name = re.sub(r"[^\w.-]", "_", without_secrets(url).partition("?")[0].rpartition("/")[2], flags=re.ASCII)
     if shared := re.match(r"https://drive\.google\.com/(?:file/d/|(?:uc|open)\?(?:.*&)?id=)([\w-]+)", url):
         url, file_name = drive_url(shared[1]), shared[1]
     digest = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]

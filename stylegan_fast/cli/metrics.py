@@ -28,6 +28,7 @@ def metrics(
 ) -> None:
     """Measure a network, or a set of images: FID, path length and more. Under torchrun, ranks share the work."""
     from stylegan_fast import load_generator
+    from stylegan_fast.checkpoints.download import without_secrets
     from stylegan_fast.data import open_images
     from stylegan_fast.metrics import Evaluator, Failure, PathLength
     from stylegan_fast.progress import rank_progress_bar
@@ -77,7 +78,7 @@ def metrics(
 
     if ranks.rank == 0:
         if as_json and results:
-            subject = {"generated": list(map(str, generated))} if generated else {"network": network}
+            subject = {"generated": list(map(str, generated))} if generated else {"network": without_secrets(network)}
             found = {result.metric: result.to_dict() for result in results}
             errors = {"errors": {name: str(error) for name, error in failures}} if failures else {}
             print(json.dumps({**subject, "device": str(device), "ranks": ranks.size, "results": found, **errors}))

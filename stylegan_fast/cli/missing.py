@@ -39,6 +39,7 @@ def missing(
 ) -> None:
     """Show what a network leaves out: invert the real images that are richest in the classes that it drops."""
     from stylegan_fast import load_generator
+    from stylegan_fast.checkpoints.download import without_secrets
     from stylegan_fast.figures import save_figure
     from stylegan_fast.inversion import draw_missing, find_missing
     from stylegan_fast.metrics import plot_comparisons
@@ -65,10 +66,11 @@ def missing(
         progress=progress_bar,
         **{} if perceptual_weight is None else {"perceptual_weight": perceptual_weight},
     )
-    results = json.dumps({"real": real, "network": network} | found.to_dict())
-    print(results if as_json else f"{network}: {found.comparison.summary()}\n{found.summary()}", flush=True)
+    name = without_secrets(network)
+    results = json.dumps({"real": real, "network": name} | found.to_dict())
+    print(results if as_json else f"{name}: {found.comparison.summary()}\n{found.summary()}", flush=True)
     write_file(outdir / RESULTS, results + "\n", overwrite=overwrite)
-    save_figure(plot_comparisons({network: found.comparison}), outdir / PLOT, overwrite=overwrite)
+    save_figure(plot_comparisons({name: found.comparison}), outdir / PLOT, overwrite=overwrite)
     if found.examples:
         save_figure(draw_missing(found), outdir / FIGURE, overwrite=overwrite)
     elif overwrite:

@@ -22,8 +22,11 @@ class StrictCommand(TyperCommand):
                 option.multiple = False
         for option in single:
             if len(values := list(dict.fromkeys(given.get(option.name) or ()))) > 1:
+                from stylegan_fast.checkpoints.download import without_secrets
+
                 names = "/".join([*option.opts, *option.secondary_opts])
-                raise InputError(f"{names} takes one value, but was given {values[0]!r} and {values[1]!r}; keep one")
+                first, second = (without_secrets(value) if isinstance(value, str) else value for value in values[:2])
+                raise InputError(f"{names} takes one value, but was given {first!r} and {second!r}; keep one")
         for parameter in self.params:
             if parameter.name in _FOLDERS and "" in (given.get(parameter.name) or ()):
                 raise InputError(f"{parameter.opts[0]} is empty; give a path, or . for the working folder")

@@ -40,7 +40,7 @@ def segstats(
 ) -> None:
     """Find which kinds of object a generator drops: FSD, its noise floor, and each class's change of area."""
     from stylegan_fast import load_generator
-    from stylegan_fast.checkpoints.sources import locate
+    from stylegan_fast.checkpoints.sources import locate, public_names
     from stylegan_fast.data import refuse_overlap, skipped_counts
     from stylegan_fast.figures import save_figure
     from stylegan_fast.metrics.segmentation import SegmentationTally, Tallier, compare_tallies, plot_comparisons
@@ -48,8 +48,9 @@ def segstats(
     from stylegan_fast.progress import progress_bar
 
     generated, networks = generated or [], networks or []
-    names = [*generated, *networks]
-    if not 1 <= len(names) <= MAX_MODELS or len(set(names)) < len(names):
+    sources = [*generated, *networks]
+    names = public_names(sources)
+    if not 1 <= len(sources) <= MAX_MODELS or len(set(sources)) < len(sources):
         raise InputError(f"name 1 to {MAX_MODELS} different things to compare, with --generated or --network")
     if masks and networks:
         raise InputError("--masks does not go with --network, which makes pictures; drop it, and name a segmenter")
@@ -73,7 +74,7 @@ def segstats(
     stems = ["real", *(f"{number}-{_stem(name)}" for number, name in enumerate(names, 1))]
     files = {at: f"{stems[at]}.tally.npz" for at, side in enumerate(sides) if not isinstance(side, SegmentationTally)}
     if outdir is not None:
-        outdir = shared.check_outputs(outdir, [PLOT, RESULTS, *files.values()], [real, *names], overwrite=True)
+        outdir = shared.check_outputs(outdir, [PLOT, RESULTS, *files.values()], [real, *sources], overwrite=True)
         kept = [name for name in files.values() if not (outdir / UNFINISHED.format(name)).exists()]
         check_outdir(outdir, [PLOT, RESULTS, *kept], overwrite)
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stylegan_fast.batching import one_or_several
-from stylegan_fast.checkpoints.download import without_secrets
-from stylegan_fast.checkpoints.sources import OFFICIAL, Source, is_url
+from stylegan_fast.checkpoints.sources import OFFICIAL, Source, is_url, public_names
 from stylegan_fast.data.folders import files_under
 from stylegan_fast.data.store import natural_order
 from stylegan_fast.errors import InputError
@@ -63,7 +62,8 @@ def find_checkpoints(sources: Source | Iterable[Source]) -> list[Entry]:
     folders = [Path(entry.source).parent for entry in files.values() if not entry.name]
     root = os.path.commonpath(folders) if folders else ""
     entries = [entry if entry.name else _describe(entry, root) for entry in files.values()]
-    return _distinct_names(entries)
+    names = public_names(entry.name for entry in entries)
+    return [entry._replace(name=name) for entry, name in zip(entries, names, strict=True)]
 
 
 def natural_key(path: Path) -> list[Any]:
@@ -86,7 +86,7 @@ def _expand(text: str) -> Iterator[Entry]:
     """A local file's entry has no name yet."""
     path, plain = Path(os.path.abspath(user_path(text))), text.strip()  # noqa: PTH100 (links keep their own names)
     if is_url(plain):
-        yield Entry(plain, without_secrets(plain))
+        yield Entry(plain, plain)
     elif plain and os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         yield from _found(text, _walk(path))
     elif plain and os.path.lexists(path):
@@ -120,13 +120,3 @@ def _describe(entry: Entry, root: str) -> Entry:
     prefix, progress, unit = read_progress(relative.name)
     run = "/".join([*relative.parent.parts, *filter(None, [prefix])]) or Path(root).name
     return entry._replace(name=relative.as_posix(), run=run, progress=progress, unit=unit)
-
-
-def _distinct_names(entries: list[Entry]) -> list[Entry]:
-    """Two URLs may differ in their queries alone."""
-    counts: dict[str, int] = {}
-    for at, entry in enumerate(entries):
-        counts[entry.name] = counts.get(entry.name, 0) + 1
-        if counts[entry.name] > 1:
-            entries[at] = entry._replace(name=f"{entry.name} ({counts[entry.name]})")
-    return entries
