@@ -37,8 +37,10 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
 def write_file(path: Path, content: bytes | str, *, overwrite: bool = False) -> None:
     """Whole or not at all, in a folder that is made if need be. Text is UTF-8."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path, overwrite=overwrite) as partial:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    with atomic_path(path, overwrite=overwrite) as partial, partial.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could keep the new name without the bytes, and lose the old file
 
 
 def refuse_existing(path: Path) -> None:
