@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -5,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stylegan_kernels import Deferred, Weight, grouped_linear, seeded_noise, seeded_noises, to_rgb, to_uint8
-from stylegan_kernels.noise.reference import philox
+from stylegan_kernels.noise.reference import philox, round_keys
 from tests.support import KERNEL_DEVICE, relative_error
 
 BACKENDS = pytest.mark.parametrize("backend", ["reference", "triton"])
@@ -15,10 +16,18 @@ def randn(*shape):
     return torch.randn(shape, device=KERNEL_DEVICE)
 
 
-def test_philox_gives_the_published_answer():
+@pytest.mark.parametrize("library", [torch, np])
+def test_philox_gives_the_published_answer(library):
     """Random123's known answer for a zero counter and key."""
-    zero = torch.zeros(1, dtype=torch.int64)
-    assert torch.stack(philox(zero, zero), 1).flatten().tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    zero = library.zeros(1, dtype=library.int64)
+    assert [word.item() for word in philox(round_keys(zero), zero)] == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+@pytest.mark.parametrize(("batch", "size"), [(0, 3), (2, 300), (70, 33)])
+def test_noise_drawn_in_pieces_equals_that_drawn_whole(batch, size):
+    seeds = torch.randint(-(2**63), 2**63 - 1, (batch,))
+    whole = torch.vmap(lambda seeds: seeded_noise(seeds, 5, size, size))(seeds[None])[0]
+    torch.testing.assert_close(seeded_noise(seeds, 5, size, size), whole, rtol=0, atol=2e-6)
 
 
 @given(st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=3), st.integers(0, 99), st.integers(1, 40))

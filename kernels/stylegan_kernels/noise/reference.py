@@ -1,18 +1,27 @@
-"""Seeded noise in PyTorch. Philox's unsigned 32-bit words are held in int64."""
+"""Seeded noise in PyTorch. Philox's unsigned 32-bit words are held in int64.
+
+The arithmetic is written so that NumPy can also run it. On a CPU, its hundred small passes take half of PyTorch's time.
+"""
 
 import math
 from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from stylegan_kernels.backends import runs_plainly_on_cpu
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
-_CPU_PIECE = 2**15  # counters
+_CPU_PIECE = 2**14  # counters whose words stay in the cache
 
 Map = tuple[int, int, int]  # layer, height, width
+Array = Any  # a tensor or a NumPy array
 
 
 def run(seeds: Tensor, maps: Sequence[Map]) -> list[Tensor]:
@@ -20,43 +29,58 @@ def run(seeds: Tensor, maps: Sequence[Map]) -> list[Tensor]:
     starts = [layer << 32 for layer, _, _ in maps]
     places = [torch.arange(at, at + count, device=seeds.device) for at, count in zip(starts, counts, strict=True)]
     counters = torch.cat(places)
-    # On a CPU, the sixty passes are made over a piece that fits the cache.
-    piece = max(_CPU_PIECE // max(1, batch), 1024) if seeds.is_cpu else counters.shape[0]
-    pieces = [_normals(seeds, some) for some in counters.split(piece)]
-    normals = (pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)).flatten(1).split([4 * n for n in counts], 1)
+    normals = seeds.new_empty(batch, sum(counts), 4, dtype=torch.float32)
+    if runs_plainly_on_cpu([seeds]):
+        _fill_in_pieces(normals.numpy(), seeds.numpy(), counters.numpy())
+    else:
+        _fill(normals, round_keys(seeds), counters, torch)
     return [
         (values[:, : height * width] if height * width % 4 else values).reshape(batch, 1, height, width)
-        for values, (_, height, width) in zip(normals, maps, strict=True)
+        for values, (_, height, width) in zip(normals.flatten(1).split([4 * n for n in counts], 1), maps, strict=True)
     ]
 
 
-def _normals(seeds: Tensor, counters: Tensor) -> Tensor:
+def _fill_in_pieces(normals: Array, seeds: Array, counters: Array) -> None:
+    rows = max(1, _CPU_PIECE // len(counters))
+    for top in range(0, len(seeds), rows):
+        keys = round_keys(seeds[top : top + rows])
+        for at in range(0, len(counters), _CPU_PIECE):
+            _fill(normals[top : top + rows, at : at + _CPU_PIECE], keys, counters[at : at + _CPU_PIECE], np)
+
+
+def _fill(normals: Array, keys: list[tuple[Array, Array]], counters: Array, library: ModuleType) -> None:
     """[seeds, counters, 4], by the Box-Muller transform."""
     # 23 bits and a half are exact in float32, and never 0 or 1.
-    even, odd = (words.bitwise_right_shift_(9).float().add_(0.5) for words in philox(seeds, counters))
-    radius, angle = even.mul_(2.0**-23).log_().mul_(-2).sqrt_(), odd.mul_(2 * math.pi * 2.0**-23)
-    cosines, sines = torch.cos(angle).mul_(radius), angle.sin_().mul_(radius)
-    return torch.stack([cosines[0], sines[0], cosines[1], sines[1]], 2)
+    steps = [library.asarray(word >> 9, dtype=library.float32) + 0.5 for word in philox(keys, counters)]
+    for at in (0, 2):
+        radius, angle = library.sqrt(library.log(steps[at] * 2.0**-23) * -2), steps[at + 1] * (2 * math.pi * 2.0**-23)
+        normals[..., at], normals[..., at + 1] = radius * library.cos(angle), radius * library.sin(angle)
 
 
-def philox(seeds: Tensor, counters: Tensor) -> tuple[Tensor, Tensor]:
-    """Words 0 and 2 of Philox4x32-10 (Salmon et al., 2011), then words 1 and 3: each pair is [2, seeds, counters].
+def round_keys(seeds: Array) -> list[tuple[Array, Array]]:
+    """Two words of [seeds, 1] for each round."""
+    low, high = seeds[:, None], seeds[:, None] >> 32
+    return [(low + turn * _KEY_STEPS[0], high + turn * _KEY_STEPS[1]) for turn in range(_ROUNDS)]
+
+
+def philox(keys: list[tuple[Array, Array]], counters: Array) -> list[Array]:
+    """The four words of Philox4x32-10 (Salmon et al., 2011), each [seeds, counters].
 
     A counter's low and high halves are its words 0 and 1. The other two are zero.
     """
-    multipliers, key_steps = (_pair(seeds, *constants) for constants in (_MULTIPLIERS, _KEY_STEPS))
-    rounds = torch.arange(_ROUNDS, device=seeds.device).view(-1, 1, 1, 1)
-    keys = torch.stack([seeds, seeds >> 32])[..., None] + rounds * key_steps
-    even, odd = seeds.new_zeros(2, 2, seeds.shape[0], counters.shape[0])
-    word, half = seeds.new_full((), _WORD), seeds.new_full((), 32)
-    even[0], odd[0] = counters & word, counters >> half
-    for key in keys:
-        # Products wrap modulo 2^64. Stray high bits are masked only where they would be multiplied.
-        products = even.mul_(multipliers).flip(0)
-        even, odd = odd.bitwise_xor_(products >> half).bitwise_xor_(key).bitwise_and_(word), products
-    return even, odd.bitwise_and_(word)
+    b, d = 0, (counters & _WORD) * _MULTIPLIERS[0]  # the first round, in which one product is zero
+    a, c = (counters >> 32 ^ keys[0][0]) & _WORD, (d >> 32 ^ keys[0][1]) & _WORD
+    for first, second in keys[1:]:
+        a *= _MULTIPLIERS[0]
+        c *= _MULTIPLIERS[1]
+        a, b, c, d = _mixed(c, b, first), c, _mixed(a, d, second), a
+    return [a, b & _WORD, c, d & _WORD]
 
 
-def _pair(like: Tensor, first: int, second: int) -> Tensor:
-    """[2, 1, 1], with no host copy, which a CUDA graph would refuse."""
-    return torch.arange(2, device=like.device).mul_(second - first).add_(first).view(2, 1, 1)
+def _mixed(product: Array, low: Array, key: Array) -> Array:
+    """Products wrap modulo 2^64. Stray high bits are masked only here, before they would be multiplied."""
+    word = product >> 32
+    word ^= low
+    word ^= key
+    word &= _WORD
+    return word
