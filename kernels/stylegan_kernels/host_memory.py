@@ -19,6 +19,11 @@ spare_blocks: deque[Tensor] = deque(maxlen=4)  # enough for a layer's input and 
 _lock = threading.Lock()  # among takers; a finaliser, which may run at any time, only appends
 
 
+# Smaller maps are left to glibc, which keeps free memory up to twice the largest block under 32 MB that it has freed
+# (mallopt(3)). A batch's few maps would just pass that, so the largest such block is freed here. It is never touched.
+torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+
+
 def reused_empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """Like `torch.empty`. The block becomes spare when the last view of the result is gone."""
     size = math.prod(shape) * dtype.itemsize

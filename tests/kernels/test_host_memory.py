@@ -1,3 +1,8 @@
+import platform
+import subprocess
+import sys
+
+import pytest
 import torch
 
 from stylegan_kernels.host_memory import reused_empty, spare_blocks
@@ -19,3 +24,15 @@ def test_few_blocks_are_kept():
     spare_blocks.clear()
     assert len([reused_empty((size,), torch.uint8) for size in range(1, 20)]) == 19
     assert len(spare_blocks) == 4
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other rules")
+def test_the_memory_of_a_few_middling_maps_is_not_faulted_in_again():
+    program = """if True:
+        import resource, torch, stylegan_kernels.host_memory
+        for _ in range(4):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            [bytearray(2**24) for _ in range(3)]
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 100  # of 12,288 pages
