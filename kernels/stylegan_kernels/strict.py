@@ -1,14 +1,10 @@
 """PyTorch's products in true float32, whatever the process-wide TF32 settings are, and without changing them."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
-from stylegan_kernels.backends import runs_plainly_on_cpu
-
-# From this many rows on, oneDNN's product beats PyTorch's usual one: by 1.4x at 32 and 2x at 256 on an AMD EPYC.
-MIN_ONEDNN_ROWS = 16
+from stylegan_kernels import host_products
 
 
 def conv2d(
@@ -26,6 +22,9 @@ def conv2d(
     if transposed and bias is not None:  # oneDNN would take as long to add it as to convolve
         y = conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True)
         return y.add_(bias[:, None, None])
+    if groups == 1 and host_products.suits_conv2d(x, kernel, stride, transposed) and not _may_round(x):
+        y = host_products.small_conv2d(x, kernel, stride, padding, transposed)
+        return y if bias is None else y.add_(bias[:, None, None])
     cudnn = torch.backends.cudnn
     # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be
     # free to use atomics, so determinism is asked for too.
@@ -43,18 +42,12 @@ def linear(x: Tensor, matrix: Tensor, gain: float, bias: Tensor | None, bias_gai
     """`gain * x @ matrix.T + bias_gain * bias`, for rows `x`."""
     if _may_round(x):
         return linear(x.double(), matrix.double(), gain, None if bias is None else bias.double(), bias_gain).float()
-    if _suits_onednn(x, matrix):
-        y = F.linear(x.to_mkldnn(), matrix).to_dense().mul_(gain)
+    if host_products.suits_linear(x, matrix):
+        y = host_products.product(x, matrix).mul_(gain)
         return y if bias is None else y.add_(bias, alpha=bias_gain)
     if bias is None:
         return (x @ matrix.T).mul_(gain)
     return torch.addmm(bias, x, matrix.T, beta=bias_gain, alpha=gain)
-
-
-def _suits_onednn(x: Tensor, matrix: Tensor) -> bool:
-    if not runs_plainly_on_cpu([x, matrix]) or x.shape[0] < MIN_ONEDNN_ROWS:
-        return False
-    return x.dtype == torch.float32 and matrix.numel() > 0 and torch.backends.mkldnn.is_available()
 
 
 def _may_round(a: Tensor) -> bool:

@@ -4,6 +4,7 @@ A pair costs a CPU a quarter more than two images do, and cannot share one image
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from torch import Tensor
 from stylegan_fast.models.plan import activation_budget
 from stylegan_fast.perception.comparison import Comparison
 from stylegan_kernels import best_backend
+from stylegan_kernels.backends import wants_gradient
 from stylegan_kernels.distance.reference import LENGTH_EPSILON, length
 from stylegan_kernels.strict import conv2d
 
@@ -62,6 +64,29 @@ def features(plan: Comparison, images: Tensor) -> Iterator[Tensor]:
     for index, stage in enumerate(plan.stages):
         x = F.max_pool2d(x, 2) if index else x
         for weight, bias in stage.convolutions:
-            x = conv2d(x, weight.to(x.dtype), bias.to(x.dtype), padding=1).relu_()
+            terms = weight.to(x.dtype), bias.to(x.dtype)
+            frozen = wants_gradient([x]) and not wants_gradient(terms)
+            x = _FrozenLayer.apply(x, *terms) if frozen else _layer(x, *terms)
         pixels = x.permute(0, 2, 3, 1)
         yield pixels * (length(pixels) + LENGTH_EPSILON).reciprocal()
+
+
+def _layer(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return conv2d(x, weight, bias, padding=1).relu_()
+
+
+class _FrozenLayer(torch.autograd.Function):
+    """`conv2d` has a quicker way for small maps, but only where autograd does not follow it."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        y = _layer(x, weight, bias)
+        ctx.save_for_backward(y, weight)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        y, weight = ctx.saved_tensors
+        with torch.autocast("cpu", enabled=False):
+            masked = torch.ops.aten.threshold_backward(upstream, y, 0).contiguous(memory_format=torch.channels_last)
+            return conv2d(masked, weight, padding=1, transposed=True), None, None

@@ -82,6 +82,12 @@ def test_values_and_gradients_at_any_size(narrow, wanted):
     check()
 
 
+def test_full_width_on_small_images():
+    """Wide layers on small maps take another way on a CPU."""
+    model = random_lpips()
+    assert max(errors(model, truth(model), images(2, 3, 16, 21), images(1, 3, 16, 21))) < 1e-4
+
+
 @pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("spatial", [False, True])
 def test_terms_and_maps(model, spatial):
