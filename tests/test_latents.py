@@ -39,6 +39,10 @@ def test_seeds_as_people_type_them(typed):
     assert str(Seeds(typed)) == "1-3,7"
 
 
+def test_seeds_that_only_resemble_a_thousands_separator():
+    assert [len(Seeds(text)) for text in ("0-9, 999", "0-99,123", "5,999", "0-9,999,1000")] == [11, 101, 2, 12]
+
+
 @pytest.mark.parametrize(
     ("typed", "cause"),
     [
@@ -51,6 +55,8 @@ def test_seeds_as_people_type_them(typed):
         ("9" * 5000, "neither"),
         ("9-3", "backwards"),
         ("0-10,000", "one number or two"),
+        ("0-9,999", "one number or two"),
+        ("0-49 999", "one number or two"),
         ("0-10\u202f000", "one number or two"),
         (f"0-{2**32}", "4294967295"),
         ([1.0], "whole number"),

@@ -41,7 +41,7 @@ def sample(
     from stylegan_fast.progress import rank_progress_bar
     from stylegan_fast.sampling import torchrun_ranks, write_samples
 
-    parsed = Seeds(",".join(seeds)) if seeds else None  # a typing mistake should not wait for a download
+    parsed = Seeds(", ".join(seeds)) if seeds else None  # a typing mistake should not wait for a download
     check_outdir(outdir)
     with torchrun_ranks() as ranks:
         G = load_generator(network, device=device, precision=precision)
