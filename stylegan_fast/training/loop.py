@@ -53,6 +53,8 @@ class Loop:
         trainer, done, ranks = self.trainer, self.trainer.counters, self.trainer.team.ranks
         if ranks.rank == 0 and not 0 < done.images < total and not snapshot_path(self.folder, done.images).exists():
             self._save_snapshot()
+        if ranks.rank == 0 and 0 < done.images < total:
+            print(f"Resuming {self.folder} from {done.images / 1000:g} kimg", file=sys.stderr)
         steps, saved = self.reals.steps(schedule, done.images, trainer.settings.seed, ranks), time.monotonic()
         with rank_progress_bar("Training, images", ranks.rank, ranks.size) as progress, deferred_signals() as caught:
             while (before := done.images) < total and not ranks.total(len(caught)):

@@ -108,6 +108,7 @@ def test_a_signal_saves_after_the_step_in_hand_and_a_second_stops_at_once(unbrok
             assert read_state(tmp_path / STATE_NAME).counters["steps"] == steps
             assert (f"saved at {steps / 5} kimg" in capsys.readouterr().err) == saves
         run(tmp_path)
+        assert f"Resuming {tmp_path} from 0.8 kimg" in capsys.readouterr().err
     finally:
         assert signal.signal(signal.SIGINT, before) == signal.default_int_handler
     assert_same_state(tmp_path, unbroken)
