@@ -123,6 +123,8 @@ def _from_lines(lines: list[str], is_table: bool) -> list[str]:
 
 def _numbered(rows: Mapping[str, tuple[Any, Any]]) -> list[str]:
     """Each row is a number and a name, under its place in the file. A list from 1 may or may not mean class 1."""
+    if not rows:
+        raise InputError("it names no class")
     names: dict[int, str] = {}
     for place, (number, name) in rows.items():
         if not str(number).isdecimal() or not isinstance(name, str | int) or not str(name).strip():

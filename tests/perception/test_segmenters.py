@@ -234,6 +234,7 @@ def test_commas_and_numbers_may_belong_to_names(tmp_path):
         ("a.json", '[{"title": "wall"}]', "entry 1 "),
         ("a.json", '[["wall", 0]]', "entry 1 "),
         ("a.json", '"wall"', "a list of names"),
+        ("a.csv", "id,name\n", "names no class"),
     ],
 )
 def test_ambiguous_names_are_refused_by_line(tmp_path, name, text, cause):
