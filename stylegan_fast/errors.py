@@ -41,7 +41,7 @@ def require_amount(name: str, value: Any) -> float:
 
 def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
-        raise InputError(f"{name} is {value!r:.80}; choose {' or '.join(map(repr, choices))}")
+        raise InputError(f"{name} is {value!r:.80}; choose {', '.join(map(str, choices))}")
 
 
 def printable(text: str) -> str:

@@ -13,12 +13,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from stylegan_fast.batching import in_batches, require_count
+from stylegan_fast.batching import in_batches
 from stylegan_fast.data.decoding import MAX_PIXELS
 from stylegan_fast.data.folders import Files
 from stylegan_fast.data.pixels import MODES, to_pixels
 from stylegan_fast.data.store import Store, blaming
-from stylegan_fast.errors import InputError, UnreadableImageError
+from stylegan_fast.errors import InputError, UnreadableImageError, require_count
 from stylegan_fast.progress import rank_progress_bar
 from stylegan_fast.ranks import Ranks
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stylegan_fast.errors import InputError, NonFiniteImageError
+from stylegan_fast.errors import NonFiniteImageError, require_choice
 from stylegan_fast.models.backward import can_walk
 from stylegan_fast.models.graphs import GraphCache, GraphOwner, untracked
 from stylegan_fast.models.guard import collected_risks, left_to_caller
@@ -43,8 +43,7 @@ class Executor:
 
     @precision.setter
     def precision(self, precision: str) -> None:
-        if precision not in PRECISIONS:
-            raise InputError(f"precision is {precision!r}; choose {', '.join(PRECISIONS)}")
+        require_choice("precision", precision, PRECISIONS)
         self._precision = precision
 
     def __call__(self, plan: Plan, inputs: Batch, force_fp32: bool = False) -> Tensor:

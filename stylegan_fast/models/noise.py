@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.models.arguments import as_tensor
 
 NOISE_MODES = ("random", "const", "none")
@@ -27,8 +27,7 @@ class Noise(NamedTuple):
 
 
 def check_noise_mode(mode: str) -> None:
-    if mode not in NOISE_MODES:
-        raise InputError(f"noise_mode is {mode!r}; choose {', '.join(NOISE_MODES)}")
+    require_choice("noise_mode", mode, NOISE_MODES)
 
 
 def choose_noise(

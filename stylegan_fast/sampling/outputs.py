@@ -14,8 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from stylegan_fast.batching import require_count
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import atomic_path
 from stylegan_fast.sampling.encoding import check_channels, write_jpeg, write_png
 from stylegan_fast.sampling.sources import Source

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from stylegan_fast.data.arrays import refuse_appended
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.files import user_path
 from stylegan_fast.latents import Seeds, SeedsLike, seeds_to_z
 from stylegan_fast.models.generator import Generator
@@ -148,8 +148,8 @@ def _read(path: Path, space: str | None) -> tuple[str, np.ndarray]:
 
 
 def _space_of(G: Generator, shape: tuple[int, ...], space: str | None, name: str) -> str:
-    if space is not None and space not in SPACES:
-        raise InputError(f"space is {space!r}; choose {', '.join(SPACES)}")
+    if space is not None:
+        require_choice("space", space, SPACES)
     fits = {
         "z": len(shape) in (1, 2) and shape[-1] == G.z_dim,
         "w": shape[-1:] == (G.w_dim,) and (len(shape) < 3 or shape[1:] == (1, G.w_dim)),

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stylegan_fast.batching import choose_batch_size, in_batches, require_count
+from stylegan_fast.batching import choose_batch_size, in_batches
 from stylegan_fast.data.manifest import read_settings
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import network_fingerprint
 from stylegan_fast.latents import SeedsLike

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from stylegan_fast.checkpoints.sources import Source
-from stylegan_fast.errors import InputError
+from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.files import refuse_inside, user_path
 from stylegan_fast.fingerprints import json_fingerprint
 from stylegan_fast.metrics import Evaluator
@@ -66,8 +66,7 @@ def sweep(
         options: the keywords of `Evaluator`, such as `data`, `samples`, `seed` and `batch_size`.
     """
     ranks, stage = ranks or Ranks(), [""]
-    if spread not in SPREADS:
-        raise InputError(f"spread is {spread!r}; choose {', '.join(SPREADS)}")
+    require_choice("spread", spread, SPREADS)
     if outdir is None and ranks.size > 1:
         raise InputError("ranks that share a sweep need an outdir")
     if outdir is not None:

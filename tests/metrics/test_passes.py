@@ -98,7 +98,7 @@ def test_a_conditional_model_gets_the_real_sets_mix_of_classes(tmp_path):
         ("fid50k", {"sampels": 5}, "called 'sampels'"),
         ("fid50k", {"samples": 1}, "samples is 1"),
         ("fid50k", {"labels": "any"}, "labels is 'any'"),
-        ("fid50k", {"feature_precision": "half"}, "choose 'float32' or 'float16'"),
+        ("fid50k", {"feature_precision": "half"}, "choose float32, float16"),
         ([], {}, "'' is not a metric"),
         ([Probe(), Probe(seed=1)], {}, "two different metrics are called probe"),
     ],

@@ -185,7 +185,7 @@ def test_many_pairs_go_through_in_batches(lpips, monkeypatch):
         ({}, "ppl2_wend", {"samples": 10**12}, "samples is 1000000000000"),
         ({}, "ppl2_wend", {"seed": -1}, "seed -1"),
         ({}, "ppl2_wend", {"epsilon": 0}, "epsilon is 0"),
-        ({}, "ppl2_wend", {"space": "w+"}, "choose 'z' or 'w'"),
+        ({}, "ppl2_wend", {"space": "w+"}, "choose z, w"),
         ({}, "ppl2_wend", {"noise_mode": "off"}, "noise_mode is 'off'"),
         ({}, "ppl2_wend", {"batch_size": 0}, "batch size is 0"),
         ({}, "ppl2_wend", {"labels": 1}, "has no classes"),
