@@ -18,9 +18,9 @@ from stylegan_fast.cli.metrics import metrics
 from stylegan_fast.cli.missing import missing
 from stylegan_fast.cli.mix import mix
 from stylegan_fast.cli.noise import noise
-from stylegan_fast.cli.parsing import StrictCommand
 from stylegan_fast.cli.sample import sample
 from stylegan_fast.cli.segstats import segstats
+from stylegan_fast.cli.startup import Command
 from stylegan_fast.cli.sweep import sweep
 from stylegan_fast.cli.train import train, train_classifiers
 from stylegan_fast.cli.train_encoder import train_encoder
@@ -47,7 +47,7 @@ for command in (
     info,
     doctor,
 ):
-    app.command(cls=StrictCommand)(command)
+    app.command(cls=Command)(command)
 
 
 def _show_version(wanted: bool) -> None:

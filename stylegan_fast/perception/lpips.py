@@ -109,7 +109,7 @@ class LPIPS(ExecutedModule):
     def of_difference(self, images: Tensor, difference: Tensor) -> Tensor:
         """[N]: the distance between `images` and `images + difference`, even where that sum would round it away."""
         images, difference = self._accept(images=images, difference=difference)
-        difference = difference.expand(torch.broadcast_shapes(images.shape, difference.shape))
+        difference = torch.broadcast_tensors(images, difference)[1]
         return self._distances(self._plan(images, False), images, images + difference, difference, True)[:, 0]
 
     @torch.no_grad()
