@@ -102,12 +102,13 @@ def test_layer_gradient(measure, size, channels, route):
     onward = random_input(channels, size).raw
 
     def by_autograd(x, style, onward):
-        x, (gain, offset) = x.contiguous().requires_grad_(), style[:, :, None, None].chunk(2, 1)
+        x, style = x.contiguous().requires_grad_(), style.clone().requires_grad_()  # ours gives both gradients
+        gain, offset = style[:, :, None, None].chunk(2, 1)
         y, onward = (
             torch.addcmul(offset, F.instance_norm(F.leaky_relu(x, 0.2), eps=1e-8), gain + 1),
             onward.contiguous(),
         )
-        return lambda: torch.autograd.grad(y, x, onward, retain_graph=True)[0]
+        return lambda: torch.autograd.grad(y, (x, style), onward, retain_graph=True)[0]
 
     with torch.enable_grad():
         truth = by_autograd(*[t[-1:].double() for t in (x, style, onward)])()
