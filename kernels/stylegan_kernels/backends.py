@@ -93,6 +93,9 @@ def runs_plainly_on_cpu(tensors: Sequence[Tensor]) -> bool:
     """Whether nothing follows the ops on these tensors, so that a reference may take its shortcuts for a CPU."""
     if not tensors[0].is_cpu or torch.compiler.is_compiling() or isinstance(tensors[0], FakeTensor):
         return False
+    # `make_fx` and FLOP counters are dispatch modes, and `jacobian(vectorize=True)` has a vmap of its own.
+    if torch._C._len_torch_dispatch_stack() or torch._C._functorch.is_legacy_batchedtensor(tensors[0]):
+        return False
     return not (torch.jit.is_tracing() or wants_gradient(tensors))
 
 

@@ -88,5 +88,5 @@ class _FrozenLayer(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         y, weight = ctx.saved_tensors
         with torch.autocast("cpu", enabled=False):
-            masked = torch.ops.aten.threshold_backward(upstream, y, 0).contiguous(memory_format=torch.channels_last)
+            masked = torch.ops.aten.threshold_backward(upstream, y, 0)
             return conv2d(masked, weight, padding=1, transposed=True), None, None

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from stylegan_kernels import host_products
 from stylegan_kernels.strict import conv2d, linear
@@ -57,3 +58,11 @@ def test_a_process_wide_precision_does_not_round_a_small_map():
     finally:
         torch.set_float32_matmul_precision("highest")
     assert relative_error(y, F.conv2d(x.double(), kernel.double(), padding=1)) < 1e-6
+
+
+def test_a_traced_convolution_keeps_its_derivative():
+    x, kernel = torch.randn(1, 256, 4, 4), torch.randn(256, 256, 3, 3)
+    traced = make_fx(lambda x: conv2d(x, kernel, padding=1))(x)
+    x.requires_grad_()
+    found, truth = (torch.autograd.grad(y.sum(), x)[0] for y in (traced(x), F.conv2d(x, kernel, padding=1)))
+    assert relative_error(found, truth) < 1e-6

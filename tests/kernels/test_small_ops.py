@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from stylegan_kernels import Deferred, Weight, grouped_linear, seeded_noise, seeded_noises, to_rgb, to_uint8
 from stylegan_kernels.noise.reference import philox, round_keys
@@ -36,6 +37,13 @@ def test_noise_depends_on_seed_layer_and_pixel_alone(seeds, layer, size):
     for seed, noise in zip(seeds, batch, strict=True):
         alone = seeded_noise(torch.tensor([seed]), layer, size, 37, backend="reference")[0]
         torch.testing.assert_close(noise, alone, rtol=0, atol=1e-5)
+
+
+def test_traced_noise_follows_its_seeds_and_their_device():
+    first, second = torch.arange(4).chunk(2)
+    with torch.device("meta"):
+        traced = make_fx(lambda seeds: seeded_noise(seeds, 3, 8, 8))(first)
+    torch.testing.assert_close(traced(second), seeded_noise(second, 3, 8, 8), rtol=0, atol=2e-6)
 
 
 def test_noise_is_standard_normal_and_independent():

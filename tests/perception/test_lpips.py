@@ -1,6 +1,7 @@
 """LPIPS against the textbook in float64. Most tests keep a few channels of each layer, to be quick."""
 
 import copy
+import functools
 import inspect
 
 import pytest
@@ -86,6 +87,9 @@ def test_full_width_on_small_images():
     """Wide layers on small maps take another way on a CPU."""
     model = random_lpips()
     assert max(errors(model, truth(model), images(2, 3, 16, 21), images(1, 3, 16, 21))) < 1e-4
+    a, distance = images(2, 3, 16, 16), functools.partial(model, images(1, 3, 16, 16))
+    batched, looped = (torch.autograd.functional.jacobian(distance, a, vectorize=at_once) for at_once in (True, False))
+    assert relative_error(batched, looped) < 1e-4
 
 
 @pytest.mark.usefixtures("route")

@@ -51,10 +51,14 @@ def _fill_in_pieces(normals: Array, seeds: Array, counters: Array) -> None:
 def _fill(normals: Array, keys: list[tuple[Array, Array]], counters: Array, library: ModuleType) -> None:
     """[seeds, counters, 4], by the Box-Muller transform."""
     # 23 bits and a half are exact in float32, and never 0 or 1.
-    steps = [library.asarray(word >> 9, dtype=library.float32) + 0.5 for word in philox(keys, counters)]
+    steps = [_as_float32(word >> 9) + 0.5 for word in philox(keys, counters)]
     for at in (0, 2):
         radius, angle = library.sqrt(library.log(steps[at] * 2.0**-23) * -2), steps[at + 1] * (2 * math.pi * 2.0**-23)
         normals[..., at], normals[..., at + 1] = radius * library.cos(angle), radius * library.sin(angle)
+
+
+def _as_float32(words: Array) -> Array:
+    return words.float() if isinstance(words, Tensor) else words.astype(np.float32)
 
 
 def round_keys(seeds: Array) -> list[tuple[Array, Array]]:
