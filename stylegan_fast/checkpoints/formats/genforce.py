@@ -103,9 +103,12 @@ def read_pggan(
 
 
 def pggan_settings(checkpoint: Checkpoint, part: str, _resolution: int | None) -> dict[str, Any]:
-    """In the file, only the discriminator shows how many inputs are labels: it emits a score, then a logit for each."""
-    if (stated := _run_options(checkpoint, part, "generator", "final_tanh", "label_size")) is not None:
-        return stated
+    stated = _run_options(checkpoint, part, "generator", "final_tanh", "label_size")
+    return _pggan_labels(checkpoint) if stated is None else stated
+
+
+def _pggan_labels(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Only the discriminator shows how many inputs are labels: it emits a score, then a logit for each."""
     state = State(checkpoint.tensors)
     biases = state.matching(r"(?:models\.)?discriminator\.layer(\d+)\.bias$")
     return {"label_size": len(state.take(max(biases, key=lambda m: int(m[1])).string, 1)) - 1} if biases else {}
@@ -161,7 +164,24 @@ def _run_options(checkpoint: Checkpoint, part: str, network: str, *own: str) -> 
     gan_type = "stylegan" if state.matching(r"synthesis\.|layer\d+\.blur\.") else "pggan"
     blocks = state.largest(r"(?:synthesis\.)?(?:in|out)put(\d\d?)\.") + 1
     names = ("fused_scale", "use_wscale", *own)
-    return read_options(config_beside(checkpoint.path), network, gan_type, 2 << blocks, names)
+    shown = _generator_arguments(checkpoint)
+    return read_options(config_beside(checkpoint.path), network, gan_type, 2 << blocks, names, shown)
+
+
+def _generator_arguments(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Some that the file's tensors show for certain."""
+    if places := checkpoint.parts(r"truncation\.w_avg"):
+        state = State(checkpoint.part(places[0]))
+        return {
+            "w_space_dim": len(state.take("truncation.w_avg", 1)),
+            "mapping_layers": state.largest(r"mapping\.dense(\d+)\.") + 1,
+            "label_size": len(state.take("mapping.label_weight", 2)) if "mapping.label_weight" in state else 0,
+        }
+    if places := checkpoint.parts(PGGAN):
+        state = State(checkpoint.part(places[0]))
+        narrows = len({state.tensors[match.string].shape for match in state.matching(r"layer\d+\.bias$")}) > 1
+        return _pggan_labels(checkpoint) | ({"fused_scale": _is_fused_pggan(state)} if narrows else {})
+    return {}
 
 
 def _shown_by_generator(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -12,7 +12,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "final_tanh": lambda value: value in (True, False),
     "fused_scale": lambda value: value in (True, False, "auto"),
     "use_wscale": lambda value: value in (True, False),
-    "mapping_lr_mul": lambda value: isinstance(value, int | float) and value > 0,
+    "mapping_lr_mul": lambda value: isinstance(value, int | float) and 0 < value < 1e30,
     "label_size": lambda value: isinstance(value, int) and value >= 0,
     "minibatch_std_group_size": lambda value: isinstance(value, int) and value >= 0,
 }
@@ -24,9 +24,12 @@ def config_beside(checkpoint: str | Path) -> Path:
 
 
 def read_options(
-    path: Path, network: str, gan_type: str, resolution: int, names: tuple[str, ...]
+    path: Path, network: str, gan_type: str, resolution: int, names: tuple[str, ...], shown: dict[str, Any]
 ) -> dict[str, Any] | None:
-    """Those of the constructor's arguments `names` that the file gives; None if it does not describe this model."""
+    """Those of the constructor's arguments `names` that the file gives; None if it does not describe this model.
+
+    `shown` holds the generator's arguments that its tensors show. A later run in the same folder replaces the file.
+    """
     if not path.is_file():
         return None
     try:
@@ -36,6 +39,9 @@ def read_options(
     try:
         model = config["modules"][network]["model"]
         if (model["gan_type"], model["resolution"]) != (gan_type, resolution):
+            return None
+        generator = config["modules"]["generator"]["model"]
+        if any(name in generator and generator[name] != value for name, value in shown.items()):
             return None
     except (KeyError, TypeError):
         return None

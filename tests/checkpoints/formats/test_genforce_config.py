@@ -75,10 +75,26 @@ def test_a_discriminator_is_not_fused_just_because_its_generator_is(tmp_path):
     torch.testing.assert_close(D(given["d_input"]), given["d_score"], rtol=0, atol=2e-4)
 
 
-@pytest.mark.parametrize("other", [{"resolution": 64}, {"gan_type": "stylegan"}])
-def test_another_models_options_are_ignored(tmp_path, other):
-    networks = {"generator": state_dict("genforce-pggan")}
-    assert_golden(write_run(tmp_path, "pggan", networks, use_wscale=False, **other), "pggan")
+@pytest.mark.parametrize(
+    ("kind", "other"),
+    [
+        *[("pggan", {name: value}) for name, value in (("resolution", 64), ("gan_type", "stylegan"))],
+        *[("pggan", {name: value}) for name, value in (("fused_scale", True), ("label_size", 3))],
+        *[("stylegan", {name: 7}) for name in ("mapping_layers", "w_space_dim", "label_size")],
+    ],
+)
+def test_another_models_options_are_ignored(tmp_path, kind, other):
+    networks, given = torch.load(golden_file(f"genforce-{kind}"), weights_only=True), expected(f"genforce-{kind}")
+    assert_golden(path := write_run(tmp_path, kind, networks, use_wscale=False, **other), kind)
+    score = sf.load_discriminator(path, "cpu")(given["d_input"])
+    torch.testing.assert_close(score, given["d_score"], rtol=0, atol=2e-4)
+
+
+def test_options_that_agree_with_the_tensors_are_honoured(tmp_path):
+    config = load(golden_file("genforce-stylegan")).config
+    sizes = {"w_space_dim": config.w_dim, "mapping_layers": len(config.mapping_widths), "label_size": 0}
+    path = write_run(tmp_path, "stylegan", {"generator": state_dict("genforce-stylegan")}, final_tanh=True, **sizes)
+    assert "final_tanh=True" in refusal(path)
 
 
 def test_another_tools_config_is_ignored_and_a_damaged_one_named(tmp_path):
