@@ -54,10 +54,12 @@ def download(url: str, path: Path, check: Callable[[Path], object], credit: str 
 
 
 def without_secrets(source: str) -> str:
-    """A URL's password and signed query stay out of logs and results. A Drive link's query is its name."""
-    if not re.match(r"(?i)\s*https?:/", source) or re.match(r"https://drive\.(usercontent\.)?google\.com/", source):
+    """A URL's password and signed query stay out of logs and results. A Drive link's id is its name."""
+    if not re.match(r"(?i)\s*https?:/", source):
         return source
-    return re.sub(r"^(\s*\w+:/+)[^/]*@|[?#].*", r"\1", source)  # as a Path, it has only one slash
+    plain = re.sub(r"^(\s*\w+:/+)[^/]*@|[?#].*", r"\1", source)  # as a Path, it has only one slash
+    drive = re.match(r"https://drive\.(?:usercontent\.)?google\.com/.*?[?&](id=[\w-]+)", source)
+    return f"{plain}?{drive[1]}" if drive else plain
 
 
 def _cause(error: Exception) -> str:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stylegan_fast import CheckpointError, save_generator
-from stylegan_fast.checkpoints import containers, describe, sources
+from stylegan_fast.checkpoints import containers, describe, download, sources
 from tests.checkpoints.support import golden_file, load, refusal
 
 MODEL = golden_file("nvlabs-dense-input").read_bytes()
@@ -148,3 +148,8 @@ def test_a_broken_link_names_its_target(tmp_path):
     (link := tmp_path / "latest.pkl").symlink_to("deleted.pkl")
     with pytest.raises(CheckpointError, match=r"latest\.pkl: it is a broken link to deleted\.pkl$"):
         load(link)
+
+
+def test_a_drive_link_is_shown_by_its_id_alone():
+    link = "https://drive.google.com/uc?export=download&id=1a-B_c&access_token=SECRET"
+    assert download.without_secrets(link) == "https://drive.google.com/uc?id=1a-B_c"
