@@ -40,7 +40,13 @@ def test_seeds_as_people_type_them(typed):
 
 
 def test_seeds_that_only_resemble_a_thousands_separator():
-    assert [len(Seeds(text)) for text in ("0-9, 999", "0-99,123", "5,999", "0-9,999,1000")] == [11, 101, 2, 12]
+    assert [len(Seeds(text)) for text in ("0-9, 999", "0-99,123", "5,999", "0-9,999-1000", "0-9\n999")] == [
+        11,
+        101,
+        2,
+        12,
+        11,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +62,7 @@ def test_seeds_that_only_resemble_a_thousands_separator():
         ("9-3", "backwards"),
         ("0-10,000", "one number or two"),
         ("0-9,999", "one number or two"),
-        ("0-49 999", "one number or two"),
+        ("0-49,999; 60000", "one number or two"),
         ("0-10\u202f000", "one number or two"),
         (f"0-{2**32}", "4294967295"),
         ([1.0], "whole number"),
