@@ -71,11 +71,11 @@ def _runs(seeds: Any) -> Iterable[tuple[int, int]]:
 
 
 def _parse(text: str) -> Iterator[tuple[int, int]]:
-    plain = re.sub(r"[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", text))
+    plain = re.sub(r"[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", text)).replace("\n", ";")
     plain = " ".join(re.sub(r"[][(){}\ufeff]", " ", plain).split()).replace(" - ", "-")
     if thousands := re.search(r"\b[1-9]\d{0,2}(,0\d\d| 000)\b", plain):
         raise InputError(f"seeds: {thousands[0]!r} could be one number or two; write it as one, or drop the zeros")
-    if nines := re.search(r"(?<=-)[1-9]\d{0,2}(,999)+(?![\d-])", plain):  # as the end of a round count from 0
+    if nines := re.search(r"(?<=-)[1-9]\d{0,2}([, ]999)+(?![\d-])", plain):  # as the end of a round count from 0
         raise InputError(f"seeds: {nines[0]!r} could be one number or two; write it as one, or put ', ' before 999")
     for item in re.findall(r"[^,;\s]+", plain):
         if not (match := re.fullmatch(r"(\d{1,20})(?:-(\d{1,20}))?", item)):

@@ -62,6 +62,7 @@ def test_seeds_that_only_resemble_a_thousands_separator():
         ("9-3", "backwards"),
         ("0-10,000", "one number or two"),
         ("0-9,999", "one number or two"),
+        ("0-9\u202f999", "one number or two"),
         ("0-49,999; 60000", "one number or two"),
         ("0-10\u202f000", "one number or two"),
         (f"0-{2**32}", "4294967295"),
