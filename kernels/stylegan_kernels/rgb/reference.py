@@ -21,7 +21,10 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
         if x.affine is not None:
             scale, shift = x.affine.to(wide)[:, :, None].unbind(1)
             matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
-        images = matmul(matrix, raw.flatten(2))
+        if raw.is_cpu and raw.shape[1] >= 64:  # MKL is then several times quicker with the pixels as rows
+            images = matmul(raw.flatten(2).mT, matrix.mT).mT.contiguous()
+        else:
+            images = matmul(matrix, raw.flatten(2))
         images = images * inverse_length(raw).flatten(2) if x.pixel_norm else images
         images = images.add_(offset) if runs_plainly_on_cpu([images, offset]) else images + offset
     images = images.unflatten(2, x.raw.shape[2:]).contiguous()
