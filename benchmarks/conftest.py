@@ -1,5 +1,6 @@
 """The `measure` fixture, which checks a route and then times it, and the record of the machine."""
 
+import functools
 import importlib.metadata
 import time
 from collections.abc import Callable, Iterator
@@ -86,6 +87,12 @@ def _conditions(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
         yield
 
 
+@functools.lru_cache(maxsize=1)
+def _rivals_of(case: str) -> list[meters.Rival]:
+    """The routes so far of the case in hand. Each new one is timed with them all."""
+    return []
+
+
 @pytest.fixture
 def measure(benchmark: Any, route: str) -> Callable[..., None]:
     """`measure(case, way)` checks and times `way`, under the name in the test's `route` parameter."""
@@ -121,6 +128,11 @@ def measure(benchmark: Any, route: str) -> Callable[..., None]:
             return timer()
 
         rounds = 1 if once else min(MAX_ROUNDS, max(MIN_ROUNDS, int(SECONDS_A_ROUTE / one_round())))
-        benchmark.pedantic(Stopwatch.advance, (one_round,), rounds=rounds)
+        if once or meters.GPU:
+            benchmark.pedantic(Stopwatch.advance, (one_round,), rounds=rounds)
+        else:
+            benchmark.pedantic(Stopwatch.advance, (lambda: 1.0,))  # only to make the list that the turns refill
+            _rivals_of(benchmark.group).append(meters.Rival(one_round, rounds, benchmark.stats.stats.data))
+            meters.take_turns(_rivals_of(benchmark.group))
 
     return check_and_time

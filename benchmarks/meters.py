@@ -3,8 +3,10 @@
 import functools
 import gc
 import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +17,7 @@ from stylegan_kernels.host_memory import spare_blocks
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
 STORAGE = torch.float16 if GPU else torch.float32  # of activations, at the default precision
+TURNS = 9
 
 Run = Callable[[], object]
 Timer = Callable[[], float]  # does one round, and returns its seconds
@@ -55,6 +58,21 @@ def kernel_timer(run: Run) -> Timer:
         return start.elapsed_time(end) / 1000
 
     return timer
+
+
+class Rival(NamedTuple):
+    timer: Timer
+    rounds: int
+    seconds: list[float]
+
+
+def take_turns(rivals: Sequence[Rival]) -> None:
+    """Refills their `seconds`. A shared CPU's speed drifts, which would skew routes timed one after another."""
+    for rival in rivals:
+        rival.seconds.clear()
+    for _ in range(TURNS):
+        for rival in rivals:
+            rival.seconds.extend([rival.timer() for _ in range(math.ceil(rival.rounds / TURNS))])
 
 
 def held_bytes() -> int:

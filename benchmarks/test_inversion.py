@@ -112,5 +112,4 @@ subject_of = functools.lru_cache(maxsize=1)(Subject)
 def test_inversion_step(measure, model, batch, method, route):
     subject = subject_of(model, batch, method)
     way = Route(getattr(subject, route)(), subject.error, GRADIENT_TOLERANCE, batch)
-    slow = not GPU and "256" in model
-    measure(Case("Inversion steps", f"{model}, batch {batch}, `{method}`"), way, memory=GPU, once=slow)
+    measure(Case("Inversion steps", f"{model}, batch {batch}, `{method}`"), way, memory=GPU)

@@ -111,4 +111,4 @@ def test_fitting(measure, route):
         return [accuracy(*task) for task in tasks]
 
     way = Route(run, lambda accuracies: abs(accuracies[0] - accuracy(*tasks[0])), 1e-3)
-    measure(Case("Separability", f"{FITS} SVMs on {KEPT:,} samples of w"), way, once=True)
+    measure(Case("Separability", f"{FITS} SVMs on {KEPT:,} samples of w"), way, once=GPU)

@@ -75,4 +75,4 @@ run_of = functools.cache(Run)
 @pytest.mark.parametrize("route", ["ours", "loop", "again"])
 def test_sweep(measure, route, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(run_of().folder / "cache"))
-    measure(Case("Sweep of two metrics", MODEL), getattr(run_of(), route)(), once=True)
+    measure(Case("Sweep of two metrics", MODEL), getattr(run_of(), route)(), once=GPU)

@@ -1,7 +1,10 @@
+import itertools
 import json
+import statistics
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from benchmarks import meters
@@ -35,6 +38,14 @@ def test_only_routes_that_pass_their_check_are_recorded(tmp_path, monkeypatch):
     assert {name: timing.seconds for name, timing in row.routes.items()} == {"ours": 0.05}
     assert "torch" in machine.info["versions"]
     assert "node" not in json.loads(output.read_text())["machine_info"]
+
+
+def test_rivals_share_a_drift():
+    clock = itertools.count(1000)
+    rivals = [meters.Rival(lambda cost=cost: cost * next(clock), rounds, [0.0]) for cost, rounds in ((1, 90), (2, 7))]
+    meters.take_turns(rivals)
+    assert [len(rival.seconds) for rival in rivals] == [90, meters.TURNS]
+    assert statistics.median(rivals[1].seconds) / statistics.median(rivals[0].seconds) == pytest.approx(2, rel=0.01)
 
 
 def test_peak_memory_is_the_most_held_at_once():
