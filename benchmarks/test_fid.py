@@ -67,7 +67,7 @@ class Subject:
 
     def eager(self, plain=None, network=None):
         """torch-fidelity's network after the plain generator, with features kept on the host, as it keeps them."""
-        plain, network = plain or self.plain, network or self.network
+        plain, network = (self.plain, self.network) if plain is None else (plain, network)
 
         def run():
             torch.compiler.cudagraph_mark_step_begin()
