@@ -161,6 +161,7 @@ def one_of_each():
     features(64, 256)
     features(512, 17, torch.float32, pool=False, far=False)
     layer(8, 75, 50, 64)
+    layer(8, 200, 150, 8)
     gradients(16, 1024, upsample=True, bias_before_blur=True)
     gradients(512, 8, torch.float32, pixel_norm=True, instance_norm=False)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])

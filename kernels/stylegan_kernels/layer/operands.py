@@ -39,6 +39,7 @@ def real_activation(x: Deferred, dtype: torch.dtype, *, split: bool = False, ali
     launch(apply_kernel, triton.cdiv(height * width, block_pixels), batch)(
         raw, affine, *secant, *with_slope(reals), height * width, channels, padded,
         x.pixel_norm, split, block_pixels, block_channels, num_warps=8,
+        maxnreg=255 if channels % 16 else None,  # odd widths would spill to fit one more block
     )  # fmt: skip
     return reals
 
