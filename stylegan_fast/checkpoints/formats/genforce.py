@@ -153,7 +153,10 @@ def read_discriminator(
 
 def discriminator_settings(checkpoint: Checkpoint, part: str, _resolution: int | None) -> dict[str, Any]:
     stated = _run_options(checkpoint, part, "discriminator", "label_size", "minibatch_std_group_size")
-    return _shown_by_generator(checkpoint) if stated is None else stated
+    if stated is not None:
+        return stated
+    shown = _generator_arguments(checkpoint)  # its own tensors show neither a single label nor a PGGAN's fusing
+    return {name: shown[name] for name in ("label_size", "fused_scale") if name in shown}
 
 
 def _run_options(checkpoint: Checkpoint, part: str, network: str, *own: str) -> dict[str, Any] | None:
@@ -182,14 +185,6 @@ def _generator_arguments(checkpoint: Checkpoint) -> dict[str, Any]:
         narrows = len({state.tensors[match.string].shape for match in state.matching(r"layer\d+\.bias$")}) > 1
         return _pggan_labels(checkpoint) | ({"fused_scale": _is_fused_pggan(state)} if narrows else {})
     return {}
-
-
-def _shown_by_generator(checkpoint: Checkpoint) -> dict[str, Any]:
-    """A discriminator's single label, and a PGGAN's `fused_scale`."""
-    state = State(checkpoint.tensors)
-    if embeddings := state.matching(r".*mapping\.label_weight$"):
-        return {"label_size": len(state.take(embeddings[0].string, 2))}
-    return {"fused_scale": any(_is_fused_pggan(State(checkpoint.part(place))) for place in checkpoint.parts(PGGAN)[:1])}
 
 
 def _is_fused_pggan(state: State) -> bool:
