@@ -16,7 +16,7 @@ KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # on a CPU, kern
 TINY = {"z_dim": 8, "mapping_widths": (8, 8), "widths": (8, 8, 4)}
 
 
-class HostRecorder:
+class StandInRecorder:
     """Stands in for CUDA graphs: like them, it refills fixed outputs."""
 
     def __init__(self, device):

@@ -88,7 +88,7 @@ class Engine:
             assert inputs[0] is not None
             return torch.cat(grouped_linear(inputs[0], weights, biases), 1).to(self.like.dtype)
 
-        with self.generator.mapping.graphs.call(joined, [ws], weights + biases, "styles") as styles:
+        with self.generator.mapping.graphs.infer(joined, [ws], weights + biases, "styles") as styles:
             return torch.ops.aten.split_with_sizes_copy.default(styles, self.style_sizes[:layers], 1)
 
     def layers_at(self, lod: float) -> int:

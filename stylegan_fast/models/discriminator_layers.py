@@ -130,7 +130,7 @@ class LastBlock(Block, GraphOwner):
             return self._logits([x])
         weights = [layer.declared(name) for layer, _ in layers for name in layer.forms]
         group = None if self.mbstd is None else self.mbstd.group_size(x.shape[0])
-        return self.graphs.result(self._logits, [x], weights, group)
+        return self.graphs.result(self._logits, [x], weights, (group, *[layer.slope for layer, _ in layers]))
 
     def _logits(self, inputs: Sequence[Tensor | None]) -> Tensor:
         x = inputs[0] if self.mbstd is None else self.mbstd(inputs[0])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stylegan_fast.errors import NonFiniteImageError, require_choice
 from stylegan_fast.models.backward import can_walk
-from stylegan_fast.models.graphs import GraphCache, GraphOwner, untracked
+from stylegan_fast.models.graphs import GraphCache, GraphOwner
 from stylegan_fast.models.guard import collected_risks, left_to_caller
 from stylegan_fast.models.plan import HALF, SPLIT, Arithmetic, Batch, Part, Plan, activation_budget
 from stylegan_fast.models.rehearsal import rehearse_once
@@ -115,7 +115,7 @@ class Executor:
 
         settings, tensors = (plan.settings, inputs.settings, arithmetic), inputs.tensors()
         rehearse_once(settings, inputs.lead.device, lambda: compute(tensors))
-        with self.graphs.call(untracked(compute), tensors, weights, settings) as parts:
+        with self.graphs.infer(compute, tensors, weights, settings) as parts:
             return _join(parts)
 
     def _count_redone(self, redone: int, batch: int) -> None:

@@ -1,4 +1,4 @@
-"""Replaying repeated calls as CUDA graphs."""
+"""Replaying repeated calls: as CUDA graphs, or on a CPU from transcripts."""
 
 import contextlib
 import dataclasses
@@ -12,86 +12,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from stylegan_fast.models.cuda_recorder import CudaRecorder, runs_alone
 from stylegan_fast.models.guard import collected_risks
+from stylegan_fast.models.transcripts import Transcript, can_transcribe, transcribe
 from stylegan_kernels import Weight, best_backend
-from stylegan_kernels.backends import is_capturing, wants_gradient
+from stylegan_kernels.backends import wants_gradient
 
 MAX_GRAPHS = 8
 IDLE_CALLS = 256  # a full cache gives up a graph only when it has sat out this many calls: recording is dear
 MAX_SIGHTINGS = 64
 
 Function = Callable[[Sequence[Tensor | None]], Any]
-
-_callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-_callers_lock = threading.Lock()
-
-
-def untracked(function: Function) -> Function:
-    """In inference mode, which saves a tenth of a small model's time. Its results must be copied for the caller."""
-
-    def call(inputs: Sequence[Tensor | None]) -> Any:
-        with torch.inference_mode():
-            return function(inputs)
-
-    return call
-
-
-def _runs_alone() -> bool:
-    """In PyTorch 2.11, a capture makes every other thread's random draws on the GPU fail."""
-    if torch._C._current_graph_task_id() != -1:  # autograd's threads never end, and only work while a caller waits
-        return False
-    this = threading.current_thread()
-    with _callers_lock:
-        _callers.add(this)
-        return this is threading.main_thread() and all(other is this or not other.is_alive() for other in _callers)
-
-
-class CudaRecorder:
-    """Records graphs on one device. They share their memory, so only one may be in use at a time."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.stream = torch.cuda.Stream(device)
-        self.last_use = torch.cuda.Event()
-        self.newest: torch.cuda.CUDAGraph | None = None  # keeps the shared pool alive
-
-    @staticmethod
-    def supports(device: torch.device) -> bool:
-        return device.type == "cuda" and not is_capturing(device)
-
-    def record(self, function: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        """A function that replays `function`, and the outputs that each replay refills."""
-        graph, pool = torch.cuda.CUDAGraph(), None if self.newest is None else self.newest.pool()
-        self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):  # also restores the caller's stream if the capture cannot end
-            function()  # compiles kernels and sets up the libraries, which a capture forbids
-            self._drop_workspace()
-            with torch.cuda.graph(graph, pool, self.stream, capture_error_mode="thread_local"):
-                outputs = function()
-        self.newest = graph
-        return graph.replay, outputs
-
-    def _drop_workspace(self) -> None:
-        """Makes the next capture allocate cuBLAS's workspace in its own memory.
-
-        In PyTorch 2.14, destroying a graph frees its stream's workspace, even if another graph has that address
-        (pytorch/pytorch#193402). So one is destroyed here. Clearing all workspaces would harm the caller's graphs.
-        """
-        graph, scratch = torch.cuda.CUDAGraph(), torch.empty(1, device=self.device)
-        graph.capture_begin(capture_error_mode="thread_local")
-        scratch.zero_()
-        graph.capture_end()
-        graph.reset()
-
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Orders this use of the graphs' memory after the last, which may have been on another stream."""
-        with torch.cuda.device(self.device):
-            self.last_use.wait()
-            try:
-                yield
-            finally:
-                self.last_use.record()
 
 
 class _Lane:
@@ -115,6 +46,20 @@ class _Graph:
     last_call: int = 0
 
 
+@dataclasses.dataclass
+class _Transcribed:
+    transcript: Transcript | None = None  # an entry that has none saves trying again
+    last_call: int = 0
+
+
+def _key(inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable) -> Hashable:
+    return (
+        settings,
+        tuple([None if t is None else (t.shape, t.dtype, t.device) for t in inputs]),
+        tuple([(t.data_ptr(), t.shape, t.stride(), t.dtype, gain, order, flip) for t, gain, order, flip in weights]),
+    )
+
+
 class GraphCache:
     """A call is recorded the second time it is seen. Copies and pickles of the cache are empty.
 
@@ -134,7 +79,7 @@ class GraphCache:
         """Frees the graphs' memory."""
         with self._lock:
             self._recorders.clear()
-            self._graphs: dict[Hashable, _Graph] = {}
+            self._graphs: dict[Hashable, Any] = {}  # a _Graph or a _Transcribed, as the key's device decides
             self._sightings: OrderedDict[Hashable, None] = OrderedDict()
             self._calls, self._failed = 0, False
 
@@ -151,8 +96,17 @@ class GraphCache:
         tensors = [*inputs, *[weight.stored for weight in weights]]
         if torch.compiler.is_compiling() or torch.jit.is_tracing() or wants_gradient(tensors):
             return function(inputs)
-        with self.call(untracked(function), inputs, weights, settings) as result:
+        with self.infer(function, inputs, weights, settings) as result:
             return result.clone()
+
+    def infer(
+        self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
+    ) -> contextlib.AbstractContextManager[Any]:
+        """`call` in inference mode, which saves a tenth of a small model's time and lets a CPU replay it too."""
+        given = [tensor for tensor in inputs if tensor is not None]
+        if self.recorder_type.supports(weights[0].stored.device) or not can_transcribe(given):
+            return self.call(torch.inference_mode()(function), inputs, weights, settings)
+        return contextlib.nullcontext(self._transcribed(function, inputs, weights, settings))
 
     @contextlib.contextmanager
     def call(
@@ -167,13 +121,7 @@ class GraphCache:
         if not self.recorder_type.supports(device) or torch.jit.is_tracing() or collected_risks() is not None:
             yield function(inputs)
             return
-        key = (
-            settings,
-            best_backend(device),
-            tuple([None if t is None else (t.shape, t.dtype, t.device) for t in inputs]),
-            tuple([(t.data_ptr(), t.shape, t.stride(), t.dtype, *form) for t, *form in weights]),
-        )
-        alone = _runs_alone()
+        key, alone = _key(inputs, weights, (settings, best_backend(device))), runs_alone()
         with self._lock:
             self._calls += 1
             graph = self._graphs.get(key)
@@ -185,6 +133,28 @@ class GraphCache:
                         yield self._replay(graph, inputs)
                         return
         yield function(inputs)
+
+    def _transcribed(
+        self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
+    ) -> Any:
+        strides = tuple([None if t is None else t.stride() for t in inputs])  # these and the threads decide layouts
+        key = _key(inputs, weights, (settings, strides, torch.get_num_threads()))
+        stored = [weight.stored for weight in weights]
+        with self._lock:
+            self._calls += 1
+            known = self._graphs.get(key)
+            entry = known or _Transcribed()
+            entry.last_call = self._calls
+            if due := known is None and self._seen_before(key) and self._make_room():
+                self._graphs[key] = entry
+        with torch.inference_mode():
+            if entry.transcript is not None:
+                return entry.transcript.replay([*inputs, *stored])
+            if not due:
+                return function(inputs)
+            own = [None if t is None else t.detach() for t in inputs]  # two that are one tensor now may not be later
+            result, entry.transcript = transcribe(lambda: function(own), [*own, *stored])
+            return result
 
     def _make_room(self) -> bool:
         if len(self._graphs) >= MAX_GRAPHS:

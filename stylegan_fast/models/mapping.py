@@ -58,7 +58,8 @@ class MappingNetwork(DeclaredModule, GraphOwner):
         w = self._replayed(z, c)
         if self.training and not skip_w_avg_update and w.shape[0]:
             self.w_avg.lerp_(w.detach().mean(0).to(self.w_avg.dtype), 1 - W_AVG_DECAY)
-        return self.truncate(w[:, None].repeat(1, self.num_ws, 1), truncation_psi, truncation_cutoff)
+        ws = w.unsqueeze(1).expand(-1, self.num_ws, -1).clone(memory_format=torch.contiguous_format)
+        return self.truncate(ws, truncation_psi, truncation_cutoff)
 
     def truncate(self, ws: Tensor, psi: float, cutoff: int | None = None) -> Tensor:
         """`ws` [N, num_ws, w_dim], with the layers before `cutoff` (all, if None) scaled by `psi` about `w_avg`."""
@@ -75,7 +76,8 @@ class MappingNetwork(DeclaredModule, GraphOwner):
         if not (z.shape[0] and layers and all(is_plain(layer, Dense) for layer in layers)):
             return self._map([z, c], layers)
         weights = [module.declared(name) for module in (self, *layers) for name in module.forms]
-        return self.graphs.result(lambda inputs: self._map(inputs, layers), [z, c], weights, None)
+        slopes = tuple([layer.slope for layer in layers])
+        return self.graphs.result(lambda inputs: self._map(inputs, layers), [z, c], weights, slopes)
 
     def _map(self, inputs: Sequence[Tensor | None], layers: list[Dense]) -> Tensor:
         x, c = inputs

@@ -16,7 +16,7 @@ from stylegan_fast.inversion.objective import Objective, perceptual_view
 from stylegan_fast.inversion.optimiser import EPSILON, MOMENTUM, SQUARE_DECAY, Optimiser, schedule
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.perception import unpaired
-from tests.models.test_graphs import HostRecorder
+from tests.models.test_graphs import StandInRecorder
 from tests.perception.support import random_lpips
 from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
 
@@ -172,7 +172,7 @@ def test_the_callers_generator_and_mode_do_not_matter_and_are_left_alone(mode):
     assert torch.equal(random, torch.get_rng_state())
 
 
-class StepRecorder(HostRecorder):
+class StepRecorder(StandInRecorder):
     def record(self, function):
         replay, results = super().record(lambda: function()[0])  # float32 has no risks
         return replay, (results, None)

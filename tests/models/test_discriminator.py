@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import stylegan_fast as sf
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_kernels import use_backend
-from tests.models.test_graphs import HostRecorder
+from tests.models.test_graphs import StandInRecorder
 from tests.support import KERNEL_DEVICE, random_discriminator, relative_error, tiny_generator
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*float16 could not hold", "ignore::RuntimeWarning")
@@ -176,7 +176,7 @@ def test_a_hook_sees_and_replaces_the_real_activation(name):
 
 def test_graphs_follow_images_and_weights_and_leave_earlier_scores_alone(monkeypatch):
     if KERNEL_DEVICE == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     D, results = tiny(**MANY_LOGITS), []
     for _ in range(4):
         D.b8.conv1.weight.data.normal_()

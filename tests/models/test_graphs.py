@@ -9,13 +9,13 @@ import torch
 from stylegan_fast.models import rehearsal
 from stylegan_fast.models.graphs import IDLE_CALLS, MAX_GRAPHS, GraphCache
 from stylegan_kernels import use_backend
-from tests.support import KERNEL_DEVICE, HostRecorder, relative_error, tiny_generator
+from tests.support import KERNEL_DEVICE, StandInRecorder, relative_error, tiny_generator
 
 
 @pytest.fixture
 def G(monkeypatch):
     if KERNEL_DEVICE == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     return tiny_generator(widths=(32, 32, 32, 16)).to(KERNEL_DEVICE)
 
 

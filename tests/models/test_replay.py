@@ -7,7 +7,7 @@ import torch
 
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.replay import ReplayedStep
-from tests.support import KERNEL_DEVICE, HostRecorder, relative_error, tiny_generator
+from tests.support import KERNEL_DEVICE, StandInRecorder, relative_error, tiny_generator
 
 
 def descent(G):
@@ -22,7 +22,7 @@ def descent(G):
 @pytest.fixture
 def G(monkeypatch):
     if KERNEL_DEVICE == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     G = tiny_generator(slope=1.0).to(KERNEL_DEVICE)
     G.precision = "float16"
     return G

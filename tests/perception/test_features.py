@@ -20,7 +20,7 @@ from stylegan_fast.perception.dinov2 import Dinov2
 from stylegan_fast.perception.inception import INCEPTION_VARIABLE, Inception
 from tests.checkpoints.test_sources import PAGES, server  # noqa: F401 (a fixture)
 from tests.metrics.features import REAL, cache, random_inception, tiny_dinov2  # noqa: F401 (a fixture)
-from tests.models.test_graphs import HostRecorder
+from tests.models.test_graphs import StandInRecorder
 from tests.support import KERNEL_DEVICE, relative_error, tiny_generator
 
 sides = st.sampled_from([1, 16, 64, 299, 300, 1024])
@@ -34,7 +34,7 @@ def network():
 
 def test_inception_gives_torch_fidelitys_features_replayed_and_under_autocast(network, monkeypatch):
     if KERNEL_DEVICE == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     pixels, extract = torch.from_numpy(REAL[:3]), FeatureExtractor(network, torch.device(KERNEL_DEVICE))
     (truth,) = random_inception()[0](pixels.permute(0, 3, 1, 2))
     with torch.autocast(KERNEL_DEVICE):

@@ -16,7 +16,7 @@ from stylegan_fast.models import plan
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.perception import comparison, unpaired
 from stylegan_kernels import use_backend
-from tests.models.test_graphs import HostRecorder
+from tests.models.test_graphs import StandInRecorder
 from tests.perception.support import random_lpips, random_vgg_file, real_lpips
 from tests.support import KERNEL_DEVICE, relative_error
 
@@ -238,7 +238,7 @@ def test_on_the_kernels(model):
 
 def test_a_graph_holds_the_distance_and_its_gradient(model, monkeypatch):
     if KERNEL_DEVICE == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     model.to(KERNEL_DEVICE).precision = "float32"
     for _ in range(3):
         a = images(2, 3, 16, 16).to(KERNEL_DEVICE)

@@ -18,7 +18,7 @@ from stylegan_fast.sweeping import loading
 from tests.checkpoints.formats.test_genforce_config import write_run as write_genforce_run
 from tests.checkpoints.support import state_dict
 from tests.metrics.support import narrow_lpips
-from tests.models.test_graphs import HostRecorder
+from tests.models.test_graphs import StandInRecorder
 from tests.support import GOLDEN, KERNEL_DEVICE, tiny_generator
 from tests.sweeping.support import METRICS, Brightness, records, snapshot, values, write_run
 
@@ -204,7 +204,7 @@ def test_someone_elses_report_is_not_replaced(run, out):
 
 def test_switching_checkpoint_records_no_graph(tmp_path, monkeypatch):
     if KERNEL_DEVICE == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     recorded, counts, record = [], [], GraphCache.recorder_type.record
     monkeypatch.setattr(GraphCache.recorder_type, "record", lambda *given: recorded.append(1) or record(*given))
     found = sf.sweep(

@@ -10,7 +10,7 @@ from stylegan_fast.models import taped
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.training import trainer as trainer_module
 from stylegan_fast.training.state import State, restore, tensors_of
-from tests.support import HostRecorder, relative_error
+from tests.support import StandInRecorder, relative_error
 from tests.training.support import last_gradient, step, tiny_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*float16 could not hold")
@@ -138,7 +138,7 @@ def test_replayed_updates_are_the_plain_ones(device, monkeypatch):
         return trainer, losses
 
     if device == "cpu":
-        monkeypatch.setattr(GraphCache, "recorder_type", HostRecorder)
+        monkeypatch.setattr(GraphCache, "recorder_type", StandInRecorder)
     replayed, losses = trained()
     monkeypatch.setattr(trainer_module, "MAX_REPLAYED_VALUES", 0)
     plain, plain_losses = trained()
@@ -150,7 +150,7 @@ def test_replayed_updates_are_the_plain_ones(device, monkeypatch):
 
 
 def test_a_recording_that_runs_out_of_memory_leaves_no_gradient_behind(monkeypatch):
-    class Failing(HostRecorder):
+    class Failing(StandInRecorder):
         def record(self, function):
             with mock.patch.object(trainer_module, "scores_and_r1", side_effect=torch.OutOfMemoryError("mock")):
                 return super().record(function)

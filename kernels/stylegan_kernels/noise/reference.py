@@ -26,30 +26,36 @@ Array = Any  # a tensor or a NumPy array
 
 def run(seeds: Tensor, maps: Sequence[Map]) -> list[Tensor]:
     batch, counts = seeds.shape[0], [(height * width + 3) // 4 for _, height, width in maps]
-    starts = [layer << 32 for layer, _, _ in maps]
-    places = [torch.arange(at, at + count, device=seeds.device) for at, count in zip(starts, counts, strict=True)]
-    counters = torch.cat(places)
-    normals = seeds.new_empty(batch, sum(counts), 4, dtype=torch.float32)
-    if runs_plainly_on_cpu([seeds]):
-        _fill_in_pieces(normals.numpy(), seeds.numpy(), counters.numpy())
-    else:
-        _fill(normals, round_keys(seeds), counters, torch)
+    spans = [(layer << 32, (layer << 32) + count) for (layer, _, _), count in zip(maps, counts, strict=True)]
+    normals = (_draw_in_pieces if runs_plainly_on_cpu([seeds]) else _draw)(seeds, spans)
     return [
         (values[:, : height * width] if height * width % 4 else values).reshape(batch, 1, height, width)
         for values, (_, height, width) in zip(normals.flatten(1).split([4 * n for n in counts], 1), maps, strict=True)
     ]
 
 
-def _fill_in_pieces(normals: Array, seeds: Array, counters: Array) -> None:
-    rows = max(1, _CPU_PIECE // len(counters))
-    for top in range(0, len(seeds), rows):
-        keys = round_keys(seeds[top : top + rows])
+def _draw(seeds: Tensor, spans: list[tuple[int, int]]) -> Tensor:
+    """[seeds, counters, 4], for the counters in all `spans`."""
+    counters = torch.cat([torch.arange(*span, device=seeds.device) for span in spans])
+    normals = seeds.new_empty(seeds.shape[0], counters.shape[0], 4, dtype=torch.float32)
+    _fill(normals, round_keys(seeds), counters, torch)
+    return normals
+
+
+@torch.overrides.wrap_torch_function(lambda seeds, spans: [seeds])  # whatever records calls cannot see into NumPy
+def _draw_in_pieces(seeds: Tensor, spans: list[tuple[int, int]]) -> Tensor:
+    counters = np.concatenate([np.arange(*span, dtype=np.int64) for span in spans])
+    result = seeds.new_empty(len(seeds), len(counters), 4, dtype=torch.float32)
+    normals, rows = result.numpy(), max(1, _CPU_PIECE // len(counters))
+    for top in range(0, len(normals), rows):
+        keys = round_keys(seeds.numpy()[top : top + rows])
         for at in range(0, len(counters), _CPU_PIECE):
             _fill(normals[top : top + rows, at : at + _CPU_PIECE], keys, counters[at : at + _CPU_PIECE], np)
+    return result
 
 
 def _fill(normals: Array, keys: list[tuple[Array, Array]], counters: Array, library: ModuleType) -> None:
-    """[seeds, counters, 4], by the Box-Muller transform."""
+    """By the Box-Muller transform."""
     # 23 bits and a half are exact in float32, and never 0 or 1.
     steps = [_as_float32(word >> 9) + 0.5 for word in philox(keys, counters)]
     for at in (0, 2):
