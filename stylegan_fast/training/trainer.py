@@ -73,8 +73,9 @@ class Trainer:
     def __init__(self, G: Generator, D: Discriminator, settings: Settings, team: Team | None = None) -> None:
         self.G, self.D, self.settings, self.team = G.train().requires_grad_(), D.train(), settings, team or Team()
         self.Gs = copy.deepcopy(G).eval().requires_grad_(False)
+        fused = G.device.type in ("cpu", "cuda") or None  # it needs dense parameters, which a run's networks have
         self.optimizers = {
-            name: torch.optim.Adam(network.parameters(), betas=BETAS, fused=G.device.type == "cuda" or None)
+            name: torch.optim.Adam(network.parameters(), betas=BETAS, fused=fused)
             for name, network in (("G", G), ("D", D))
         }
         self.guard, self.counters, self._random = Guard(G, D), Counters(), torch.Generator(G.device)
