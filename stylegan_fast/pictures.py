@@ -25,8 +25,10 @@ def to_pillow(image: np.ndarray) -> Image.Image:
 
 
 def chart_image(figure: "Figure") -> Image.Image:
-    figure.savefig(drawn := io.BytesIO(), format="png")
-    return Image.open(drawn).convert("RGB")
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # `savefig` would draw twice
+    return Image.frombytes("RGBA", size, pixels).convert("RGB")
 
 
 def marked_png(figure: Image.Image) -> bytes:

@@ -16,6 +16,10 @@ from stylegan_fast.files import atomic_path, user_path
 CACHE_VARIABLE = "STYLEGAN_FAST_CACHE"
 TIMEOUTS = (5, 60)  # seconds to connect, and between bytes
 
+# A password may have been typed with its /, ? or @ unescaped. It follows a colon that starts no port, or else ends at
+# the last @ before the query; but a bare host's path keeps its @.
+_LOGIN = r"[^/@\[]*:(?!\d*/)[^@]*@(?:[^?#]*@)?|[^/]*[:@][^?#]*@|[^/]*@"
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get(CACHE_VARIABLE):
@@ -57,7 +61,7 @@ def without_secrets(source: str) -> str:
     """A URL's password and signed query stay out of logs and results. A Drive link's id is its name."""
     if not re.match(r"(?i)\s*https?:/", source):
         return source
-    plain = re.sub(r"^(\s*\w+:/+)[^/]*@|[?#].*", r"\1", source)  # as a Path, it has only one slash
+    plain = re.sub(rf"^(\s*\w+:/+)(?:{_LOGIN})|[?#].*", r"\1", source)  # as a Path, it has only one slash
     drive = re.match(r"https://drive\.(?:usercontent\.)?google\.com/.*?[?&](id=[\w-]+)", source)
     return f"{plain}?{drive[1]}" if drive else plain
 
@@ -69,7 +73,7 @@ def _cause(error: Exception) -> str:
     if (response := getattr(error, "response", None)) is not None:
         return f"the server answered {response.status_code} {response.reason}"
     if isinstance(error, ValueError):
-        return "the URL is not valid"
+        return "the URL is not valid (in a password, write / as %2F, ? as %3F and # as %23)"
     return getattr(error, "strerror", None) or f"the connection failed or broke off ({type(error).__name__})"
 
 

@@ -104,9 +104,14 @@ class GraphCache:
     ) -> contextlib.AbstractContextManager[Any]:
         """`call` in inference mode, which saves a tenth of a small model's time and lets a CPU replay it too."""
         given = [tensor for tensor in inputs if tensor is not None]
-        if self.recorder_type.supports(weights[0].stored.device) or not can_transcribe(given):
-            return self.call(torch.inference_mode()(function), inputs, weights, settings)
-        return contextlib.nullcontext(self._transcribed(function, inputs, weights, settings))
+        if can_transcribe(given) and not self.recorder_type.supports(given[0].device):
+            return contextlib.nullcontext(self._transcribed(function, inputs, weights, settings))
+
+        def untracked(inputs: Sequence[Tensor | None]) -> Any:
+            with torch.inference_mode():
+                return function(inputs)
+
+        return self.call(untracked, inputs, weights, settings)
 
     @contextlib.contextmanager
     def call(

@@ -62,7 +62,8 @@ class Loop:
                 self._record(trainer.step(batch, moment), ends_row=done.images // 1000 > before // 1000)
                 if progress is None:  # not the first rank
                     continue
-                progress(min(done.images, total), total)
+                if not caught:  # the signal may also have ended the terminal, or the `tee` that reads the log
+                    progress(min(done.images, total), total)
                 if due := done.images >= total or done.images // between_snapshots > before // between_snapshots:
                     self._save_snapshot()  # before the state, so that a kill between the two loses no snapshot
                 if due or time.monotonic() - saved >= SAVE_INTERVAL:
@@ -73,7 +74,7 @@ class Loop:
                 print(f"Stopped and saved at {done.images / 1000:g} kimg; run it again to resume", file=sys.stderr)
         ranks.total()  # the last snapshot and state exist by the time that any rank returns
         if stopped or caught:
-            raise SystemExit(128 + signal.SIGTERM) if signal.SIGTERM in caught else KeyboardInterrupt
+            raise SystemExit(128 + caught[0]) if caught and caught[0] != signal.SIGINT else KeyboardInterrupt
 
     def _record(self, found: dict[str, float], ends_row: bool) -> None:
         for name, value in found.items():

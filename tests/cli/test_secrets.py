@@ -1,12 +1,15 @@
 """A model's URL may hold a password or a signed query. Downloads come only from a server that the test starts."""
 
 import json
+import re
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import stylegan_fast as sf
-from stylegan_fast.checkpoints.download import CACHE_VARIABLE
+from stylegan_fast.checkpoints.download import CACHE_VARIABLE, without_secrets
 from stylegan_fast.checkpoints.sources import DEMO
 from tests.checkpoints.test_sources import PAGES, server  # noqa: F401 (a fixture)
 from tests.cli.test_image_commands import run  # noqa: F401 (a fixture)
@@ -54,3 +57,15 @@ def test_messages_and_the_cache_leave_them_out(command):
     assert "given 'HOST/model.pkl' and 'demo'" in command("sample --network URL --network demo")
     assert "is a URL; download the images first" in command("metrics --metrics fsd --data URL")
     assert json.loads(command("info HOST?id=3 --json"))["resolution"] == 64
+
+
+@given(st.text("/?#@:+=1", max_size=4), st.sampled_from(["host", "host:8080", "[::1]"]), st.booleans())
+def test_a_password_is_left_out_whatever_it_holds(middle, host, signed):
+    assume(not re.search("@.*[?#]", middle))  # that is also a whole URL with a query
+    url = f"https://me:{SECRET}{middle}{SECRET}@{host}/model.pkl" + signed * f"?for=a@b&key={SECRET}"
+    assert without_secrets(url) == f"https://{host}/model.pkl"
+
+
+@pytest.mark.parametrize("url", ["https://host/models@2/a.pkl", "http://[::1]:80/a.pkl", "http://host:80/a.pkl"])
+def test_a_url_with_no_login_stays_whole(url):
+    assert without_secrets(url) == without_secrets(f"{url}?for=a@b&key={SECRET}") == url

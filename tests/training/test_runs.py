@@ -1,6 +1,7 @@
 """Whole runs: what they write, resuming them, fine-tuning, and what they refuse."""
 
 import csv
+import io
 import json
 import shutil
 import signal
@@ -112,6 +113,27 @@ def test_a_signal_saves_after_the_step_in_hand_and_a_second_stops_at_once(unbrok
     finally:
         assert signal.signal(signal.SIGINT, before) == signal.default_int_handler
     assert_same_state(tmp_path, unbroken)
+
+
+def test_a_lost_terminal_loses_no_step(tmp_path, monkeypatch):
+    step, terminal = Trainer.step, io.StringIO()
+
+    def hung_up(self, *arguments):
+        terminal.close()
+        for _ in range(2):  # the shell's and the kernel's
+            signal.raise_signal(signal.SIGHUP)
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", hung_up)
+    monkeypatch.setattr("sys.stderr", terminal)
+    monkeypatch.setattr("stylegan_fast.progress.LOG_INTERVAL", 0)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # `nohup` ignores it
+    try:
+        with pytest.raises(ValueError, match="closed file"):
+            run(tmp_path)
+    finally:
+        assert signal.signal(signal.SIGHUP, before) == signal.SIG_DFL
+    assert read_state(tmp_path / STATE_NAME).counters["steps"] == 1
 
 
 def test_a_run_can_be_made_longer_and_leaves_the_callers_state_alone(unbroken, tmp_path):

@@ -42,11 +42,11 @@ class Points(NamedTuple):
         """The slope of the unit vectors."""
         far = self.far()
         n, m = length(self.near), length(far)
-        growth = ((self.near + far) * self.slope).sum(3, keepdim=True) / (n + m).clamp_min(TINY)
+        growth = (self.near + far).mul_(self.slope).sum(3, keepdim=True) / (n + m).clamp_min(TINY)
         shrinks = m < n
         shorter = torch.addcmul(self.near, self.step * shrinks, self.slope)
         least, most = torch.where(shrinks, m, n) + LENGTH_EPSILON, torch.where(shrinks, n, m) + LENGTH_EPSILON
-        return torch.addcmul(self.slope, shorter, -growth / least).div_(most)
+        return torch.addcmul(self.slope, shorter, growth / least, value=-1).div_(most)
 
 
 def length(x: Tensor) -> Tensor:
@@ -55,8 +55,8 @@ def length(x: Tensor) -> Tensor:
 
 def run(x: Deferred, weight: Weight, pool: bool) -> tuple[Tensor, Deferred | None]:
     def band(top: int, bottom: int) -> list[Tensor]:
-        points = Points.of(x.window(slice(top, bottom)))
-        distances = points.turn().square().mul_(weight.effective(points.near.dtype).flatten()).sum(3)
+        points = Points.of(x if bottom - top == x.raw.shape[2] else x.window(slice(top, bottom)))
+        distances = points.turn().square_().mul_(weight.effective(points.near.dtype).flatten()).sum(3)
         return [distances[:, None], *[pooled.to(x.raw.dtype) for pooled in (_max_pool(points) if pool else ())]]
 
     assert x.secant is not None
