@@ -1,7 +1,6 @@
 """Downloading a file into the cache, which only ever holds whole, checked files."""
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,13 +11,10 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColu
 from stylegan_fast.checkpoints.containers import check_size
 from stylegan_fast.errors import CheckpointError, InputError
 from stylegan_fast.files import atomic_path, user_path
+from stylegan_fast.urls import without_secrets
 
 CACHE_VARIABLE = "STYLEGAN_FAST_CACHE"
 TIMEOUTS = (5, 60)  # seconds to connect, and between bytes
-
-# A password may have been typed with its /, ? or @ unescaped. It follows a colon that starts no port, or else ends at
-# the last @ before the query; but a bare host's path keeps its @.
-_LOGIN = r"[^/@\[]*:(?!\d*/)[^@]*@(?:[^?#]*@)?|[^/]*[:@][^?#]*@|[^/]*@"
 
 
 def cache_folder() -> Path:
@@ -57,15 +53,6 @@ def download(url: str, path: Path, check: Callable[[Path], object], credit: str 
     return path
 
 
-def without_secrets(source: str) -> str:
-    """A URL's password and signed query stay out of logs and results. A Drive link's id is its name."""
-    if not re.match(r"(?i)\s*https?:/", source):
-        return source
-    plain = re.sub(rf"^(\s*\w+:/+)(?:{_LOGIN})|[?#].*", r"\1", source)  # as a Path, it has only one slash
-    drive = re.match(r"https://drive\.(?:usercontent\.)?google\.com/.*?[?&](id=[\w-]+)", source)
-    return f"{plain}?{drive[1]}" if drive else plain
-
-
 def _cause(error: Exception) -> str:
     """Never the text of requests' errors, which repeats the whole URL."""
     if isinstance(error, InputError):
@@ -73,7 +60,7 @@ def _cause(error: Exception) -> str:
     if (response := getattr(error, "response", None)) is not None:
         return f"the server answered {response.status_code} {response.reason}"
     if isinstance(error, ValueError):
-        return "the URL is not valid (in a password, write / as %2F, ? as %3F and # as %23)"
+        return "the URL is not valid (it needs its //, and a password needs %2F for /, %3F for ? and %23 for #)"
     return getattr(error, "strerror", None) or f"the connection failed or broke off ({type(error).__name__})"
 
 

@@ -4,15 +4,15 @@ import contextlib
 import hashlib
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
-from stylegan_fast.checkpoints.download import cache_folder, download, drive_url, without_secrets
+from stylegan_fast.checkpoints.download import cache_folder, download, drive_url
 from stylegan_fast.errors import CheckpointError, InputError, printable
 from stylegan_fast.files import user_path
+from stylegan_fast.urls import is_url, without_secrets
 
 Source = str | os.PathLike[str]
 
@@ -39,19 +39,6 @@ OFFICIAL = {
         ("cats", "256x256", "1MQywl0FNt6lHu8E_EUqnRbviagS7fbiJ"),
     )
 }
-
-
-def is_url(source: Source) -> bool:
-    return re.match(r"(?i)\s*https?://", str(source)) is not None
-
-
-def public_names(sources: Iterable[str]) -> list[str]:
-    """With no secrets, and numbered where they would be alike: two URLs may differ in their queries alone."""
-    names, counts = [], Counter[str]()
-    for name in map(without_secrets, sources):
-        counts[name] += 1
-        names.append(f"{name} ({counts[name]})" if counts[name] > 1 else name)
-    return names
 
 
 def locate(source: Source) -> tuple[Path, str]:

@@ -28,11 +28,11 @@ def metrics(
 ) -> None:
     """Measure a network, or a set of images: FID, path length and more. Under torchrun, ranks share the work."""
     from stylegan_fast import load_generator
-    from stylegan_fast.checkpoints.download import without_secrets
     from stylegan_fast.data import open_images
     from stylegan_fast.metrics import Evaluator, Failure, PathLength
     from stylegan_fast.progress import rank_progress_bar
     from stylegan_fast.ranks import torchrun_ranks
+    from stylegan_fast.urls import without_secrets
 
     # A typing mistake should not wait for a download, nor a taken file name for the measurement.
     evaluator = Evaluator(**evaluation, progress=lambda stage: rank_progress_bar(stage, ranks.rank, ranks.size))

@@ -39,11 +39,11 @@ def missing(
 ) -> None:
     """Show what a network leaves out: invert the real images that are richest in the classes that it drops."""
     from stylegan_fast import load_generator
-    from stylegan_fast.checkpoints.download import without_secrets
     from stylegan_fast.figures import save_figure
     from stylegan_fast.inversion import draw_missing, find_missing
     from stylegan_fast.metrics import plot_comparisons
     from stylegan_fast.progress import progress_bar
+    from stylegan_fast.urls import without_secrets
 
     outdir = shared.check_outputs(outdir, [FIGURE, PLOT, RESULTS], [real, generated], overwrite)
     found = find_missing(

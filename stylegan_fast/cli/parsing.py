@@ -22,7 +22,7 @@ class StrictCommand(TyperCommand):
                 option.multiple = False
         for option in single:
             if len(values := list(dict.fromkeys(given.get(option.name) or ()))) > 1:
-                from stylegan_fast.checkpoints.download import without_secrets
+                from stylegan_fast.urls import without_secrets
 
                 names = "/".join([*option.opts, *option.secondary_opts])
                 first, second = (without_secrets(value) if isinstance(value, str) else value for value in values[:2])

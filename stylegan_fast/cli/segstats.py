@@ -40,12 +40,13 @@ def segstats(
 ) -> None:
     """Find which kinds of object a generator drops: FSD, its noise floor, and each class's change of area."""
     from stylegan_fast import load_generator
-    from stylegan_fast.checkpoints.sources import locate, public_names
+    from stylegan_fast.checkpoints.sources import locate
     from stylegan_fast.data import refuse_overlap, skipped_counts
     from stylegan_fast.figures import save_figure
     from stylegan_fast.metrics.segmentation import SegmentationTally, Tallier, compare_tallies, plot_comparisons
     from stylegan_fast.metrics.segmentation.plot import MAX_MODELS
     from stylegan_fast.progress import progress_bar
+    from stylegan_fast.urls import public_names
 
     generated, networks = generated or [], networks or []
     sources = [*generated, *networks]

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from stylegan_fast.checkpoints.download import without_secrets
 from stylegan_fast.data.archives import Tar, Zip
 from stylegan_fast.data.arrays import Array, Picture, open_npy, open_npz
 from stylegan_fast.data.decoding import SUFFIXES
@@ -26,6 +25,7 @@ from stylegan_fast.data.store import Store, blaming, is_image_name, natural_orde
 from stylegan_fast.errors import InputError, printable
 from stylegan_fast.files import user_path
 from stylegan_fast.ranks import Ranks
+from stylegan_fast.urls import is_url, without_secrets
 
 _One: TypeAlias = str | os.PathLike[str] | np.ndarray | torch.Tensor | Image.Image
 ImageSource: TypeAlias = _One | Iterable[_One] | ImageSet
@@ -89,7 +89,7 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
         raise InputError("the path of the images is empty")
     if os.path.lexists(path := user_path(name)):
         return [path]
-    if re.match(r"(?i)https?:/", os.fspath(name)):
+    if is_url(name):
         raise InputError(f"{without_secrets(os.fspath(name))} is a URL; download the images first")
     # The folders that exist are taken as they are spelt, even "Photos [2020]".
     root = next((folder for folder in path.parents if os.path.isdir(folder)), Path())  # noqa: PTH112

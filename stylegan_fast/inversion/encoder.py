@@ -9,7 +9,7 @@ from torch import nn
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder
-from stylegan_fast.checkpoints.sources import Source, blaming, is_url, locate
+from stylegan_fast.checkpoints.sources import Source, blaming, locate
 from stylegan_fast.errors import CheckpointError, InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import fingerprint
@@ -17,6 +17,7 @@ from stylegan_fast.inversion import encoder_file, encoder_published, encoder_tra
 from stylegan_fast.inversion.encoder_file import Header, Recipe, Tensors
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.urls import is_url
 
 DEMO_ENCODER = Path(__file__).with_name("demo-encoder.safetensors")
 

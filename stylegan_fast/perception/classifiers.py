@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from stylegan_fast.checkpoints import load_discriminator
 from stylegan_fast.checkpoints.containers import open_checkpoint
 from stylegan_fast.checkpoints.download import cache_folder, download
-from stylegan_fast.checkpoints.sources import NVIDIA_CREDIT, is_url
+from stylegan_fast.checkpoints.sources import NVIDIA_CREDIT
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import network_fingerprint
@@ -27,6 +27,7 @@ from stylegan_fast.perception.functions import function_fingerprint, probe_image
 from stylegan_fast.perception.pixel_attributes import PIXEL_ATTRIBUTES
 from stylegan_fast.pictures import to_floats
 from stylegan_fast.scopes import evaluating
+from stylegan_fast.urls import is_url
 
 OFFICIAL_URL = "https://nvlabs-fi-cdn.nvidia.com/stylegan/networks/metrics/"
 OFFICIAL = {  # CelebA's attributes, in the order that numbers NVIDIA's files

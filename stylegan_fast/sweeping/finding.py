@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stylegan_fast.batching import one_or_several
-from stylegan_fast.checkpoints.sources import OFFICIAL, Source, is_url, public_names
+from stylegan_fast.checkpoints.sources import OFFICIAL, Source
 from stylegan_fast.data.folders import files_under
 from stylegan_fast.data.store import natural_order
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
+from stylegan_fast.urls import is_url, public_names
 
 MAX_CHECKPOINTS = 10_000
 SUFFIXES = (".pkl", ".pickle", ".pt", ".pth", ".pth.tar", ".model", ".ckpt", ".bin", ".safetensors")

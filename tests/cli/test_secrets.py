@@ -9,8 +9,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import stylegan_fast as sf
-from stylegan_fast.checkpoints.download import CACHE_VARIABLE, without_secrets
+from stylegan_fast.checkpoints.download import CACHE_VARIABLE
 from stylegan_fast.checkpoints.sources import DEMO
+from stylegan_fast.urls import without_secrets
 from tests.checkpoints.test_sources import PAGES, server  # noqa: F401 (a fixture)
 from tests.cli.test_image_commands import run  # noqa: F401 (a fixture)
 from tests.perception.tiny_segmenters import save_model

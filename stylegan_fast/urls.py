@@ -1,0 +1,33 @@
+"""Telling a URL from a path, and showing one without its secrets."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+# A password may have been typed with its /, ? or @ unescaped. It follows a colon that starts no port, or else ends at
+# the last @ before the query; but a bare host's path keeps its @.
+_LOGIN = r"[^/@\[]*:(?!\d*/)[^@]*@(?:[^?#]*@)?|[^/]*[:@][^?#]*@|[^/]*@"
+
+
+def is_url(source: str | os.PathLike[str]) -> bool:
+    """A URL that has been through `Path` has only one slash."""
+    return re.match(r"(?i)\s*https?:/", str(source)) is not None
+
+
+def without_secrets(source: str) -> str:
+    """A URL's password and signed query stay out of logs and results. A Drive link's id is its name."""
+    if not is_url(source):
+        return source
+    plain = re.sub(rf"^(\s*\w+:/+)(?:{_LOGIN})|[?#].*", r"\1", source)
+    drive = re.match(r"https://drive\.(?:usercontent\.)?google\.com/.*?[?&](id=[\w-]+)", source)
+    return f"{plain}?{drive[1]}" if drive else plain
+
+
+def public_names(sources: Iterable[str]) -> list[str]:
+    """With no secrets, and numbered where they would be alike: two URLs may differ in their queries alone."""
+    names, counts = [], Counter[str]()
+    for name in map(without_secrets, sources):
+        counts[name] += 1
+        names.append(f"{name} ({counts[name]})" if counts[name] > 1 else name)
+    return names
