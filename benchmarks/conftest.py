@@ -102,7 +102,7 @@ def measure(benchmark: Any, route: str) -> Callable[..., None]:
     ) -> None:
         """`kernel` times the device alone, `memory` records the peak, and `once` is for a job that takes seconds."""
         held = meters.held_bytes() if memory else 0
-        for _ in range(3 if meters.GPU and not once else 1):  # graphs are recorded by then: check their replay
+        for _ in range(1 if once else 3):  # graphs and transcripts are recorded by then: check their replay
             way.prepare()
             try:
                 result = way.run()

@@ -24,7 +24,7 @@ else:
     HEADLINE = [("StyleGAN 1024 px", 1), ("StyleGAN 256 px", 4), ("Progressive GAN 1024 px", 1)]
     UNTUNED = [("StyleGAN 512 px", 1), ("StyleGAN 32 px", 3), ("Small StyleGAN 64 px", 1)]
     UNTUNED += [("Small StyleGAN 64 px", 100), ("Grey StyleGAN 128 px, odd widths", 3)]
-    UNTUNED += [("Narrow StyleGAN 32 px", 1000)]
+    UNTUNED += [("Narrow StyleGAN 32 px", 1), ("Narrow StyleGAN 32 px", 1000)]
 BACKWARD = [("StyleGAN 1024 px", 8), ("StyleGAN 256 px", 32)] if GPU else [("StyleGAN 256 px", 1)]
 BACKWARD += [("Grey StyleGAN 128 px, odd widths", 3), ("Small StyleGAN 64 px", 32)]
 GRADIENT_TOLERANCE = 0.1 if GPU else 5e-3  # rounding moves some units across a kink

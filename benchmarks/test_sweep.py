@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:stylegan-fast.(?! not using)")  
 
 
 class Run:
-    def __init__(self):
+    def __init__(self, samples):
         self.temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self.temporary.name)
         self.files = [self.folder / f"network-snapshot-{number:06d}.safetensors" for number in range(CHECKPOINTS)]
@@ -35,7 +35,7 @@ class Run:
             sf.save_generator(random_generator(number, **MODELS[MODEL]), file)
         network = {"inception": random_inception()[1]} if GPU else {"dinov2": tiny_dinov2(), "input_size": 56}
         real = np.random.RandomState(0).randint(0, 256, (64, 64, 64, 3), np.uint8)
-        self.options = {"data": real, "samples": SAMPLES, "classifiers": "pixels", **network}
+        self.options = {"data": real, "samples": samples, "classifiers": "pixels", **network}
 
     @functools.cached_property
     def truth(self):
@@ -69,10 +69,12 @@ class Run:
         return self.route(self.sweep)
 
 
-run_of = functools.cache(Run)
+run_of = functools.lru_cache(maxsize=1)(Run)
 
 
 @pytest.mark.parametrize("route", ["ours", "loop", "again"])
-def test_sweep(measure, route, monkeypatch):
-    monkeypatch.setenv(CACHE_VARIABLE, str(run_of().folder / "cache"))
-    measure(Case("Sweep of two metrics", MODEL), getattr(run_of(), route)(), once=GPU)
+@pytest.mark.parametrize("factor", [1] if GPU else [1, 10])
+def test_sweep(measure, factor, route, monkeypatch):
+    run, name = run_of(factor * SAMPLES), MODEL if factor == 1 else f"{MODEL}, {factor} times the samples"
+    monkeypatch.setenv(CACHE_VARIABLE, str(run.folder / "cache"))
+    measure(Case("Sweep of two metrics", name), getattr(run, route)(), once=GPU or factor > 1)
