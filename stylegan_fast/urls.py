@@ -5,9 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-# A password may have been typed with its /, ? or @ unescaped. It follows a colon that starts no port, or else ends at
-# the last @ before the query; but a bare host's path keeps its @.
-_LOGIN = r"[^/@\[]*:(?!\d*/)[^@]*@(?:[^?#]*@)?|[^/]*[:@][^?#]*@|[^/]*@"
+# A password may have been typed with its /, ?, # or @ unescaped, and a path or a query may hold an @ too.
+_FULL_HOST = r"(?:(?:[\w-]+\.)+[a-zA-Z][\w-]*|\d+(?:\.\d+){3}|localhost|\[[^\]]*\])(?::\d+)?(?:[/?#]|$)"
+_LOGINS = (
+    rf"(?=[^:@/?#]*(?:[/?]|$)|{_FULL_HOST})",  # none
+    rf".*?@(?={_FULL_HOST})",
+    r"[^/]*@",  # before a host of one word
+    r"[^/]*:(?!\d*/)[^@]*@",  # the same, after a colon that starts no port
+)
 
 
 def is_url(source: str | os.PathLike[str]) -> bool:
@@ -19,7 +24,7 @@ def without_secrets(source: str) -> str:
     """A URL's password and signed query stay out of logs and results. A Drive link's id is its name."""
     if not is_url(source):
         return source
-    plain = re.sub(rf"^(\s*\w+:/+)(?:{_LOGIN})|[?#].*", r"\1", source)
+    plain = re.sub(rf"^(\s*\w+:/+)(?:{'|'.join(_LOGINS)})|[?#].*", r"\1", source)
     drive = re.match(r"https://drive\.(?:usercontent\.)?google\.com/.*?[?&](id=[\w-]+)", source)
     return f"{plain}?{drive[1]}" if drive else plain
 

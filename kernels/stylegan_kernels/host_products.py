@@ -14,7 +14,7 @@ MIN_WEIGHT_VALUES = 2**18  # below this, the further calls cost more than they s
 
 
 def suits_linear(x: Tensor, matrix: Tensor) -> bool:
-    return _can_take(x, matrix) and len(x) > 0
+    return _can_take(x, matrix) and len(x) * matrix.numel() > MIN_WEIGHT_VALUES
 
 
 def suits_conv2d(x: Tensor, kernel: Tensor, stride: int, transposed: bool) -> bool:
@@ -34,13 +34,6 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`."""
     dense = b if b.T.is_contiguous() else b.contiguous()  # oneDNN is given its strides, and refuses overlapping ones
     return torch.ops.mkldnn._linear_pointwise.default(a, dense, None, "none", [], "")
-
-
-def linear(x: Tensor, matrix: Tensor) -> Tensor:
-    """`product`, except that one row and the smallest matrix do not repay oneDNN's start."""
-    if len(x) * matrix.numel() > MIN_WEIGHT_VALUES or len(matrix) % 4:
-        return product(x, matrix)
-    return torch.bmm(x.expand(4, 1, -1), matrix.unflatten(0, (4, -1)).mT).view(1, -1)  # undivided, it gets one thread
 
 
 def small_conv2d(x: Tensor, kernel: Tensor, stride: int, padding: int, transposed: bool) -> Tensor:

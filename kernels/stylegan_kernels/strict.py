@@ -43,7 +43,7 @@ def linear(x: Tensor, matrix: Tensor, gain: float, bias: Tensor | None, bias_gai
     if _may_round(x):
         return linear(x.double(), matrix.double(), gain, None if bias is None else bias.double(), bias_gain).float()
     if host_products.suits_linear(x, matrix):
-        y = host_products.linear(x, matrix).mul_(gain)
+        y = host_products.product(x, matrix).mul_(gain)
         return y if bias is None else y.add_(bias, alpha=bias_gain)
     if bias is None:
         return (x @ matrix.T).mul_(gain)

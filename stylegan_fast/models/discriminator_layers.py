@@ -129,7 +129,7 @@ class LastBlock(Block, GraphOwner):
         if not (plain and x.shape[0]):
             return self._logits([x])
         weights = [layer.declared(name) for layer, _ in layers for name in layer.forms]
-        group = None if self.mbstd is None else self.mbstd.group_size(x.shape[0])
+        group = None if self.mbstd is None else (self.mbstd.group_size(x.shape[0]), self.mbstd.features)
         return self.graphs.result(self._logits, [x], weights, (group, *[layer.slope for layer, _ in layers]))
 
     def _logits(self, inputs: Sequence[Tensor | None]) -> Tensor:

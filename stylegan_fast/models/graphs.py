@@ -43,13 +43,13 @@ class _Graph:
     replay: Callable[[], None]
     inputs: list[Tensor | None]
     outputs: Any
-    last_call: int = 0
+    last_call: int
 
 
 @dataclasses.dataclass
 class _Transcribed:
-    transcript: Transcript | None = None  # an entry that has none saves trying again
-    last_call: int = 0
+    transcript: Transcript | None  # an entry that has none saves trying again
+    last_call: int
 
 
 def _key(inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable) -> Hashable:
@@ -103,8 +103,8 @@ class GraphCache:
         self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
     ) -> contextlib.AbstractContextManager[Any]:
         """`call` in inference mode, which saves a tenth of a small model's time and lets a CPU replay it too."""
-        given = [tensor for tensor in inputs if tensor is not None]
-        if can_transcribe(given) and not self.recorder_type.supports(given[0].device):
+        tensors = [*[t for t in inputs if t is not None], *[weight.stored for weight in weights]]
+        if can_transcribe(tensors) and not self.recorder_type.supports(tensors[0].device):
             return contextlib.nullcontext(self._transcribed(function, inputs, weights, settings))
 
         def untracked(inputs: Sequence[Tensor | None]) -> Any:
@@ -128,9 +128,8 @@ class GraphCache:
             return
         key, alone = _key(inputs, weights, (settings, best_backend(device))), runs_alone()
         with self._lock:
-            self._calls += 1
-            graph = self._graphs.get(key)
-            if graph is not None or (alone and not self._failed and self._seen_before(key) and self._make_room()):
+            graph, due = self._look_up(key, may_record=alone and not self._failed)
+            if graph is not None or due:
                 if device not in self._recorders:
                     self._recorders[device] = _Lane(self.recorder_type(device))
                 with self._recorders[device].recorder.turn():
@@ -146,20 +145,25 @@ class GraphCache:
         key = _key(inputs, weights, (settings, strides, torch.get_num_threads()))
         stored = [weight.stored for weight in weights]
         with self._lock:
-            self._calls += 1
-            known = self._graphs.get(key)
-            entry = known or _Transcribed()
-            entry.last_call = self._calls
-            if due := known is None and self._seen_before(key) and self._make_room():
-                self._graphs[key] = entry
+            entry, due = self._look_up(key, may_record=True)
+            if due:
+                entry = self._graphs[key] = _Transcribed(None, self._calls)
         with torch.inference_mode():
-            if entry.transcript is not None:
+            if entry is not None and entry.transcript is not None:
                 return entry.transcript.replay([*inputs, *stored])
             if not due:
                 return function(inputs)
             own = [None if t is None else t.detach() for t in inputs]  # two that are one tensor now may not be later
             result, entry.transcript = transcribe(lambda: function(own), [*own, *stored])
             return result
+
+    def _look_up(self, key: Hashable, may_record: bool) -> tuple[Any, bool]:
+        """The key's entry or None, and whether it is time to make one."""
+        self._calls += 1
+        if (entry := self._graphs.get(key)) is None:
+            return None, may_record and self._seen_before(key) and self._make_room()
+        entry.last_call = self._calls
+        return entry, False
 
     def _make_room(self) -> bool:
         if len(self._graphs) >= MAX_GRAPHS:
@@ -190,11 +194,10 @@ class GraphCache:
             self._failed = True
             warnings.warn(f"stylegan-fast: not using further CUDA graphs for this model: {error}", stacklevel=2)
             return None
-        self._graphs[key] = _Graph(replay, kept, outputs)
+        self._graphs[key] = _Graph(replay, kept, outputs, self._calls)
         return self._graphs[key]
 
     def _replay(self, graph: _Graph, inputs: Sequence[Tensor | None]) -> Any:
-        graph.last_call = self._calls
         for kept, given in zip(graph.inputs, inputs, strict=True):
             if kept is not None and given is not None:
                 kept.copy_(given)

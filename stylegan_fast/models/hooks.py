@@ -5,13 +5,14 @@ from torch.nn.modules import module as every_module
 
 
 def is_plain(module: nn.Module, expected: type[nn.Module]) -> bool:
-    """False if anything would notice that `module` was not called: a hook, a patched `forward`, another class."""
+    """False if anything would notice that `module` was not called: a hook, a compiler, a patch, another class."""
     return type(module) is expected and not (
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
         or "forward" in module.__dict__
+        or module._compiled_call_impl is not None
         or every_module._global_forward_hooks
         or every_module._global_forward_pre_hooks
         or every_module._global_backward_hooks

@@ -76,8 +76,8 @@ class MappingNetwork(DeclaredModule, GraphOwner):
         if not (z.shape[0] and layers and all(is_plain(layer, Dense) for layer in layers)):
             return self._map([z, c], layers)
         weights = [module.declared(name) for module in (self, *layers) for name in module.forms]
-        slopes = tuple([layer.slope for layer in layers])
-        return self.graphs.result(lambda inputs: self._map(inputs, layers), [z, c], weights, slopes)
+        settings = self.config.label_mode, self.config.normalize_latents, *[layer.slope for layer in layers]
+        return self.graphs.result(lambda inputs: self._map(inputs, layers), [z, c], weights, settings)
 
     def _map(self, inputs: Sequence[Tensor | None], layers: list[Dense]) -> Tensor:
         x, c = inputs

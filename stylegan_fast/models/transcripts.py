@@ -9,16 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, has_torch_function
 from torch.utils.weak import WeakIdKeyDictionary
 
-from stylegan_kernels import best_backend
-from stylegan_kernels.backends import runs_plainly_on_cpu, tensors_in
+from stylegan_kernels.backends import requested_backend, runs_plainly_on_cpu, tensors_in
 
-MAX_STEPS = 4096  # a longer function is working through bands or parts of a batch, beside which Python is little
+MAX_STEPS = 4096  # a longer function is working through a large batch, beside which Python is little
 
-# Calls whose answers follow from shapes, strides and types. Any other that gives no tensor may have read values.
+# Properties, `torch.device` and questions of shape. Any other call that gives no tensor may have read values.
 _QUESTIONS = {"__get__", "__len__", "device", "dim", "is_contiguous", "is_floating_point", "numel", "size", "stride"}
 _CONVERSIONS = {"contiguous", "flatten", "float", "to"}  # they return a tensor that needs none unchanged
 
@@ -57,7 +56,9 @@ class Transcript(NamedTuple):
 
 def can_transcribe(tensors: Sequence[Tensor]) -> bool:
     """Whether the reference will run, unwatched, and with none of the settings that it works around."""
-    if not runs_plainly_on_cpu(tensors) or has_torch_function(tensors) or best_backend("cpu") != "reference":
+    if not runs_plainly_on_cpu(tensors[:1]) or requested_backend() not in ("auto", "reference"):
+        return False
+    if has_torch_function(tensors[:1]) or not {Tensor, nn.Parameter}.issuperset(map(type, tensors)):
         return False
     mkldnn: Any = torch.backends.mkldnn
     return mkldnn.enabled and mkldnn.matmul.fp32_precision in ("none", "ieee") and not torch.is_autocast_enabled("cpu")
@@ -130,7 +131,7 @@ class _Scribe(TorchFunctionMode):
             if isinstance(origin := self.origins.get(value), _View):
                 origin = self.origins[value] = self._add_view(origin)
             self.faithful &= origin is not None
-            return origin or 0
+            return origin or 0  # any place will do once the transcript is lost
         if tensors_in([value]):
             kind = list if isinstance(value, list) else tuple
             return self._add(lambda *items: kind(items), [self._place_of(item) for item in value], {})

@@ -1,11 +1,10 @@
 """A model's URL may hold a password or a signed query. Downloads come only from a server that the test starts."""
 
 import json
-import re
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stylegan_fast as sf
@@ -60,13 +59,18 @@ def test_messages_and_the_cache_leave_them_out(command):
     assert json.loads(command("info HOST?id=3 --json"))["resolution"] == 64
 
 
-@given(st.text("/?#@:+=1", max_size=4), st.sampled_from(["host", "host:8080", "[::1]"]), st.booleans())
+@given(st.text("/?#@:+=1", max_size=4), st.sampled_from(["a.test", "10.0.0.1:80", "[::1]"]), st.booleans())
 def test_a_password_is_left_out_whatever_it_holds(middle, host, signed):
-    assume(not re.search("@.*[?#]", middle))  # that is also a whole URL with a query
-    url = f"https://me:{SECRET}{middle}{SECRET}@{host}/model.pkl" + signed * f"?for=a@b&key={SECRET}"
-    assert without_secrets(url) == f"https://{host}/model.pkl"
+    url = f"https://me:{SECRET}{middle}{SECRET}@{host}/v@2/model.pkl" + signed * f"?for=a@b.test&key={SECRET}"
+    assert without_secrets(url) == f"https://{host}/v@2/model.pkl"
 
 
-@pytest.mark.parametrize("url", ["https://host/models@2/a.pkl", "http://[::1]:80/a.pkl", "http://host:80/a.pkl"])
-def test_a_url_with_no_login_stays_whole(url):
-    assert without_secrets(url) == without_secrets(f"{url}?for=a@b&key={SECRET}") == url
+@pytest.mark.parametrize("login", [f"me:{SECRET}", f"me:{SECRET}/{SECRET}", f"me:{SECRET}@#{SECRET}", SECRET])
+def test_a_host_may_be_one_word(login):
+    assert without_secrets(f"http://{login}@store:80/model.pkl") == "http://store:80/model.pkl"
+
+
+@pytest.mark.parametrize("place", ["store/v@2/a", "store:80/v@2/a", "a.test:80/v@b.pkl", "[::1]:80/a@b", "a.test"])
+def test_a_url_with_no_login_stays_whole(place):
+    url = f"https://{place}"
+    assert without_secrets(url) == without_secrets(f"{url}?at=1:2&for=a@b&key={SECRET}") == url

@@ -151,3 +151,15 @@ def test_bad_arguments():
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_forward_mode_derivative_has_a_gradient():
+    x, weight = random_pair((1, 5, 2, 2), 0.5, torch.float64), randn(5).double()
+
+    def distance(slope):
+        return feature_distance(x._replace(secant=x.secant._replace(raw=slope)), weight)[0]
+
+    def rate(slope):
+        return torch.func.jvp(distance, (slope,), (torch.ones_like(slope),))[1]
+
+    assert torch.autograd.gradcheck(rate, x.secant.raw.clone().requires_grad_())

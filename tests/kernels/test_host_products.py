@@ -34,9 +34,8 @@ def test_a_small_map_is_convolved_in_any_layout(sizes, geometry, transposed, map
     assert relative_error(y, truth) < 1e-6
 
 
-@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 512, 512), (1, 600, 500), (2, 512, 512), (20, 600, 500)])
-@given(st.sampled_from(["plain", "transposed", "strided", "repeated"]), st.booleans())
-def test_a_wide_product_reads_any_strides(rows, outputs, inputs, layout, biased):
+@given(st.integers(1, 20), st.sampled_from(["plain", "transposed", "strided", "repeated"]), st.booleans())
+def test_a_wide_product_reads_any_strides(rows, layout, biased):
     def values(height, width):
         return {
             "plain": torch.randn(height, width),
@@ -45,7 +44,7 @@ def test_a_wide_product_reads_any_strides(rows, outputs, inputs, layout, biased)
             "repeated": torch.randn(width).expand(height, -1),
         }[layout]
 
-    x, matrix, bias = values(rows, inputs), values(outputs, inputs), torch.randn(outputs) if biased else None
+    x, matrix, bias = values(rows, 500), values(600, 500), torch.randn(600) if biased else None
     assert host_products.suits_linear(x, matrix)
     truth = 0.5 * x.double() @ matrix.double().T + (3 * bias if biased else 0)
     assert (linear(x, matrix, 0.5, bias, 3.0) - truth).abs().max() < 1e-4

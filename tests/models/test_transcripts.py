@@ -1,6 +1,7 @@
 """On a CPU, a repeated call replays its PyTorch calls. That must never show, except in its speed."""
 
 import copy
+import dataclasses
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,7 @@ def test_a_discriminators_replay_gives_the_same_bits(blur, pool_last, batch):
         lambda G: G.load_state_dict(tiny_generator(1).state_dict(), assign=True),
         lambda G: G.to(memory_format=torch.contiguous_format),
         lambda G: setattr(G.mapping.fc0, "slope", 0.5),
+        lambda G: setattr(G.mapping, "config", dataclasses.replace(G.config, normalize_latents=False)),
         lambda G: G.synthesis.b8.conv1.register_forward_hook(lambda module, inputs, x: -x),
     ],
 )
@@ -99,6 +101,15 @@ def test_whatever_watches_or_alters_products_gets_no_replay(monkeypatch):
             assert agrees(G, z, noise_mode="const")
             G(z)
     assert G(z.requires_grad_()).requires_grad
+
+
+def test_a_compiled_layer_is_really_called():
+    G, z = tiny_generator(), torch.randn(2, 8)
+    expected = G.mapping(z)
+    G.mapping.fc0.compile(backend="eager", fullgraph=True)
+    for _ in range(3):
+        torch.testing.assert_close(G.mapping(z), expected)
+    assert not transcripts_of(G.mapping)
 
 
 def test_threads_share_a_model():

@@ -56,7 +56,7 @@ def length(x: Tensor) -> Tensor:
 def run(x: Deferred, weight: Weight, pool: bool) -> tuple[Tensor, Deferred | None]:
     def band(top: int, bottom: int) -> list[Tensor]:
         points = Points.of(x if bottom - top == x.raw.shape[2] else x.window(slice(top, bottom)))
-        distances = points.turn().square_().mul_(weight.effective(points.near.dtype).flatten()).sum(3)
+        distances = points.turn().square().mul_(weight.effective(points.near.dtype).flatten()).sum(3)
         return [distances[:, None], *[pooled.to(x.raw.dtype) for pooled in (_max_pool(points) if pool else ())]]
 
     assert x.secant is not None
