@@ -59,7 +59,7 @@ def _write_gif(frames: Iterator[Image.Image], path: Path, fps: float) -> None:
     # Pillow's `save_all` would keep every frame until the last arrives.
     with path.open("wb") as file:
         for index, frame in enumerate(frames):
-            indexed = frame.quantize(256)
+            indexed = frame.quantize(256, Image.Quantize.MEDIANCUT)  # the octree, Pillow's default, bands smooth tones
             if index == 0:
                 file.writelines(GifImagePlugin.getheader(indexed, info={"loop": 0, "comment": FIGURE_MARK})[0])
             ticks = round(100 * (index + 1) / fps) - round(100 * index / fps)  # hundredths of a second, without drift

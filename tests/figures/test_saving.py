@@ -27,6 +27,13 @@ def test_a_gif_loops_keeps_time_and_has_a_palette_for_each_frame(tmp_path):
     assert found == list(zip(COLORS, [30, 40, 30], strict=True))
 
 
+def test_a_gif_keeps_every_level_of_grey(tmp_path):
+    ramp = Image.linear_gradient("L")
+    save_video([ramp], tmp_path / "a.gif")
+    with Image.open(tmp_path / "a.gif") as gif:
+        np.testing.assert_array_equal(gif.convert("RGB"), ramp.convert("RGB"))
+
+
 def test_an_mp4_keeps_its_colours_at_any_size_and_name(tmp_path):
     path = tmp_path / "-a b: 100%d" / "é.MP4"
     save_video(frames(), path, fps=10)

@@ -38,7 +38,8 @@ def test_a_format_is_known_by_its_contents(file, format):
 def test_grey_palette_bilevel_and_cmyk_become_rgb(file):
     assert (read(file(encoded(GREY))) == GREY[..., None]).all()
     assert (read(file(encoded(GREY > 99))) == 255 * (GREY > 99)[..., None]).all()
-    assert (read(file(encoded(Image.fromarray(IMAGE).quantize(64)))) == IMAGE).all()
+    (indexed := Image.frombytes("P", (8, 8), bytes(range(64)))).putpalette(IMAGE.tobytes())
+    assert (read(file(encoded(indexed))) == IMAGE).all()
     assert (read(file(encoded(Image.fromarray(IMAGE).convert("CMYK"), "TIFF"))) == IMAGE).all()
     orange = Image.new("RGB", (8, 8), (250, 120, 10)).convert("CMYK")
     assert read(file(encoded(orange, "JPEG")))[0, 0, 0] == pytest.approx((250, 120, 10), abs=2)

@@ -1,5 +1,6 @@
 """Helpers for tests that compare uint8 images."""
 
+import io
 import tarfile
 
 import numpy as np
@@ -50,5 +51,5 @@ def read_images(folder, format, size=16):
     images = []
     for path in sorted(folder.glob("*.tar")):
         with tarfile.open(path) as shard:
-            images += [read_image(shard.extractfile(member)) for member in shard]
+            images += [read_image(io.BytesIO(shard.extractfile(member).read())) for member in shard]
     return np.stack(images)
