@@ -5,6 +5,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from stylegan_kernels import host_products
+from stylegan_kernels.shortcuts import add_into
 
 
 def conv2d(
@@ -21,7 +22,7 @@ def conv2d(
         return torch.convolution(x, kernel, bias, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups)
     if transposed and bias is not None:  # oneDNN would take as long to add it as to convolve
         y = conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True)
-        return y.add_(bias[:, None, None])
+        return add_into(y, bias[:, None, None])
     if groups == 1 and host_products.suits_conv2d(x, kernel, stride, transposed) and not _may_round(x):
         y = host_products.small_conv2d(x, kernel, stride, padding, transposed)
         return y if bias is None else y.add_(bias[:, None, None])

@@ -10,6 +10,7 @@ from torch import Tensor
 from stylegan_fast.models.plan import Arithmetic, Part
 from stylegan_kernels import Deferred, LayerOptions, Secant, Weight, feature_distance, feature_gradient, synthesis_layer
 from stylegan_kernels.library import register_tuples
+from stylegan_kernels.shortcuts import channels_last
 
 # An overflow shows in the result, so the layers need no statistics.
 _RELU = LayerOptions(slope=0.0, instance_norm=False, guard=False)
@@ -168,7 +169,7 @@ register_tuples(VggStage, ImagePairs, Comparison)
 
 def _as_operand(images: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype != torch.float16:
-        return images.to(dtype, memory_format=torch.channels_last)
+        return channels_last(images.to(dtype))
     pixels = images.new_zeros(len(images), *images.shape[2:], PADDED_INPUTS, dtype=dtype)
     pixels[..., :3] = images.permute(0, 2, 3, 1)
     return pixels.permute(0, 3, 1, 2)

@@ -13,8 +13,9 @@ from torch import Tensor
 from stylegan_fast.models.plan import activation_budget
 from stylegan_fast.perception.comparison import Comparison
 from stylegan_kernels import best_backend
-from stylegan_kernels.backends import wants_gradient
+from stylegan_kernels.backends import is_transformed, wants_gradient
 from stylegan_kernels.distance.reference import LENGTH_EPSILON, length
+from stylegan_kernels.shortcuts import channels_last
 from stylegan_kernels.strict import conv2d
 
 # From this RMS difference on, two steps of an 8-bit image, float32 features can simply be subtracted.
@@ -27,6 +28,7 @@ def suffices(images: Tensor, difference: Tensor) -> bool:
         images.device.type != "cpu"
         or torch.compiler.is_compiling()
         or torch.jit.is_tracing()
+        or is_transformed()
         or 0 in (len(images), len(difference))
     ):
         return False
@@ -60,7 +62,7 @@ def between(plan: Comparison, first: Iterable[Tensor], second: Iterable[Tensor])
 
 def features(plan: Comparison, images: Tensor) -> Iterator[Tensor]:
     """Each stage's unit vectors [N, H, W, C], one at a time so that their memory is reused."""
-    x = ((images - plan.shift) / plan.scale).contiguous(memory_format=torch.channels_last)
+    x = channels_last((images - plan.shift) / plan.scale)
     for index, stage in enumerate(plan.stages):
         x = F.max_pool2d(x, 2) if index else x
         for weight, bias in stage.convolutions:

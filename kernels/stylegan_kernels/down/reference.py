@@ -4,13 +4,13 @@ A convolution followed by a 2x2 mean is a 2x2 mean at every offset followed by a
 for each output instead of thirty-six. That mean is padded in the convolution's place, so it has H + 1 rows.
 """
 
-import torch
 from torch import Tensor
 
 from stylegan_kernels.deferred import Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference import bias_of, blurred, box_sum, rounded
 from stylegan_kernels.layer.reference_epilogue import finish
+from stylegan_kernels.shortcuts import channels_last
 from stylegan_kernels.strict import conv2d
 
 
@@ -32,5 +32,5 @@ def run(call: LayerCall) -> Deferred:
 
 def filtered(x: Tensor, blur: bool, gain: float = 1.0) -> Tensor:
     """[N, C, H + 1, W + 1]: what the stride-2 convolution reads."""
-    x = x.contiguous(memory_format=torch.channels_last)
+    x = channels_last(x)
     return box_sum(blurred(x) if blur else x, gain / 4, padding=1)

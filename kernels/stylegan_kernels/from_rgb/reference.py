@@ -6,6 +6,7 @@ from stylegan_kernels.deferred import Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference import bias_of
 from stylegan_kernels.layer.reference_epilogue import finish
+from stylegan_kernels.shortcuts import add_into
 from stylegan_kernels.strict import matmul
 
 
@@ -16,6 +17,6 @@ def run(call: LayerCall) -> Deferred:
 
     def rows(top: int, bottom: int) -> list[Tensor]:
         y = matmul(images[:, :, top:bottom].to(wide).permute(0, 2, 3, 1), matrix)
-        return [(y if bias is None else y.add_(bias)).permute(0, 3, 1, 2)]
+        return [(y if bias is None else add_into(y, bias)).permute(0, 3, 1, 2)]
 
     return finish(rows, images.shape[2], images.shape[3], call)

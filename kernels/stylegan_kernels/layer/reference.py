@@ -13,6 +13,7 @@ from stylegan_kernels.backends import runs_plainly_on_cpu
 from stylegan_kernels.deferred import Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference_epilogue import finish
+from stylegan_kernels.shortcuts import add_into, channels_last
 from stylegan_kernels.strict import conv2d
 
 # On a CPU, the filters of a map this small are quicker as pools than as convolutions: 5% of a 64 px image.
@@ -53,14 +54,14 @@ def rounded(operand: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _unconvolved(x: Deferred, bias: Tensor | None, call: LayerCall) -> list[Tensor]:
-    maps = [y.to(wide_dtype(call.dtype)).contiguous(memory_format=torch.channels_last) for y in x.activations()]
-    return maps if bias is None else [maps[0].add_(bias[:, None, None]), *maps[1:]]
+    maps = [channels_last(y.to(wide_dtype(call.dtype))) for y in x.activations()]
+    return maps if bias is None else [add_into(maps[0], bias[:, None, None]), *maps[1:]]
 
 
 def _operands(x: Deferred, gain: float, dtype: torch.dtype) -> list[Tensor]:
     raws = [x.raw] if x.secant is None else [x.raw, x.secant.raw]
     maps = raws if x.is_bare and gain == 1 else x.activations(gain)
-    return [rounded(y, dtype).contiguous(memory_format=torch.channels_last) for y in maps]
+    return [channels_last(rounded(y, dtype)) for y in maps]
 
 
 def _convolve(x: Tensor, kernel: Tensor, transposed: bool, bias: Tensor | None, call: LayerCall) -> Tensor:

@@ -16,6 +16,7 @@ from stylegan_kernels.host_memory import reused_map
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference_adain import defer_adain, measure, merge
 from stylegan_kernels.secant import leaky_relu_slope, normalised
+from stylegan_kernels.shortcuts import add_product_into
 
 # On a CPU, a map with more values than this is made in bands of rows. Its intermediates then stay in the cache,
 # and in memory that the allocator reuses.
@@ -60,7 +61,7 @@ def _activate(maps: list[Tensor], noise: Tensor | None, call: LayerCall, home: T
     """The values go straight to their `home` where that spares a pass."""
     y, leak, both_norms = maps[0], call.options.slope, call.options.pixel_norm and call.options.instance_norm
     if noise is not None and (strength := call.noise_strength) is not None:
-        y.addcmul_(noise.to(y.dtype), strength.unscaled().to(y.dtype).reshape(-1, 1, 1), value=strength.gain)
+        y = add_product_into(y, noise.to(y.dtype), strength.unscaled().to(y.dtype).reshape(-1, 1, 1), strength.gain)
     if call.x.secant is not None:
         step = call.x.secant.step.to(y.dtype)[:, None, None, None]
         slope = leaky_relu_slope((y, maps[1]), step, leak)
