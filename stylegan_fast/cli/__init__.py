@@ -63,8 +63,15 @@ def _root(
     """StyleGAN on fused Triton and CUDA kernels."""
 
 
+_shown: set[str] = set()  # Python forgets its own list whenever a library changes a filter
+
+
 def _plain_warning(message: Warning | str, *_origin: object, **_line: object) -> str:
-    return f"warning: {str(message).removeprefix('stylegan-fast: ')}\n"
+    line = f"warning: {str(message).removeprefix('stylegan-fast: ')}\n"
+    if line in _shown:
+        return ""
+    _shown.add(line)
+    return line
 
 
 def main() -> None:

@@ -18,14 +18,6 @@ NAMES = (
 )
 
 
-def _real(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Real images")
-
-
-def _network(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="The metrics' networks")
-
-
 def _shared(
     metrics: Annotated[list[str] | None, typer.Option(help=NAMES)] = None,
     samples: Annotated[int | None, typer.Option(help="Images or pairs to measure. Default: the metric's own.")] = None,
@@ -37,21 +29,36 @@ def _shared(
     skip_unreadable: options.SkipUnreadable = False,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    data: Annotated[list[Path] | None, _real("A folder, zip, NumPy file or LMDB of real images; may repeat.")] = None,
-    statistics: Annotated[list[Path] | None, _real("Saved statistics, or their folder, in place of --data.")] = None,
-    real_samples: Annotated[str | None, _real("Use at most this many, or all. Default: the metric's own.")] = None,
-    mirror: Annotated[bool | None, _real("Flip half of them, as training did.", "--mirror")] = None,
-    inception: Annotated[Path | None, _network("A local file of FID's Inception, instead of a download.")] = None,
-    dinov2: Annotated[str | None, _network("A model's name or folder. Default: facebook/dinov2-large.")] = None,
-    input_size: Annotated[int | None, _network("DINOv2's input, in pixels: a multiple of 14. Default: 224.")] = None,
-    feature_precision: Annotated[str | None, _network("Inception's and DINOv2's: float32 (default), float16.")] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="A folder, zip, NumPy file or LMDB of real images; may repeat.")
+    ] = None,
+    statistics: Annotated[
+        list[Path] | None, typer.Option(help="Saved statistics, or their folder, in place of --data.")
+    ] = None,
+    real_samples: Annotated[
+        str | None, typer.Option(help="Use at most this many real images, or all. Default: the metric's own.")
+    ] = None,
+    mirror: Annotated[
+        bool | None, typer.Option("--mirror", help="Flip half of the real images, as training did.")
+    ] = None,
+    inception: Annotated[
+        Path | None, typer.Option(help="A local file of FID's Inception, instead of a download.")
+    ] = None,
+    dinov2: Annotated[str | None, typer.Option(help="DINOv2's name or folder. Default: facebook/dinov2-large.")] = None,
+    input_size: Annotated[
+        int | None, typer.Option(help="DINOv2's input, in pixels: a multiple of 14. Default: 224.")
+    ] = None,
+    feature_precision: Annotated[
+        str | None, typer.Option(help="Inception's and DINOv2's: float32 (default), float16.")
+    ] = None,
     segmenter: Annotated[
-        str | None, _network("fsd's: a transformers model's name or folder. Default: UPerNet.")
+        str | None, typer.Option(help="fsd's: a transformers model's name or folder. Default: UPerNet.")
     ] = None,
     classifiers: Annotated[
-        list[str] | None, _network("Separability's: celebahq (default), pixels, their attributes, files or folders.")
+        list[str] | None,
+        typer.Option(help="Separability's: celebahq (default), pixels, their attributes, files or folders."),
     ] = None,
-    vgg: Annotated[Path | None, _network("A local file of VGG16's weights, instead of a download.")] = None,
+    vgg: Annotated[Path | None, typer.Option(help="A local file of VGG16's weights, instead of a download.")] = None,
 ) -> None:
     """Only the signature is used."""
 

@@ -16,7 +16,7 @@ from stylegan_fast.files import check_outdir, refuse_inside, user_path
 @with_metric_options
 def metrics(
     network: Annotated[
-        str | None, typer.Option(help="A checkpoint's path or URL, or a name such as ffhq.", show_default="demo")
+        str | None, typer.Option(help="A checkpoint's path or URL, or a name such as ffhq. Default: demo.")
     ] = None,
     generated: Annotated[list[Path] | None, typer.Option(help="Images to measure, in place of a network's.")] = None,
     histogram: Annotated[Path | None, typer.Option(help="A .png file to draw the path lengths in.")] = None,

@@ -1,4 +1,4 @@
-"""Refusing what the parser would silently misread: an option given twice, or an empty path."""
+"""A command's help, and refusing what the parser would silently misread: an option given twice, or an empty path."""
 
 from typing import Any
 
@@ -7,10 +7,14 @@ from typer.core import TyperCommand, TyperOption
 from stylegan_fast.errors import InputError
 
 # An unset shell variable gives an empty path, which pathlib takes for the working folder.
-_FOLDERS = ("outdir", "data", "generated", "statistics", "save_statistics")
+_PATHS = ("outdir", "data", "real", "generated", "statistics", "save_statistics", "latents")
 
 
 class StrictCommand(TyperCommand):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.rich_markup_mode = None  # the boxed help cuts long words off, and shows flags as taking a value
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = [option for option in self.params if isinstance(option, TyperOption) and not option.multiple]
         try:
@@ -28,6 +32,6 @@ class StrictCommand(TyperCommand):
                 first, second = (without_secrets(value) if isinstance(value, str) else value for value in values[:2])
                 raise InputError(f"{names} takes one value, but was given {first!r} and {second!r}; keep one")
         for parameter in self.params:
-            if parameter.name in _FOLDERS and "" in (given.get(parameter.name) or ()):
-                raise InputError(f"{parameter.opts[0]} is empty; give a path, or . for the working folder")
+            if parameter.name in _PATHS and "" in (given.get(parameter.name) or ()):
+                raise InputError(f"{parameter.opts[0]} is empty; give a path (. is the working folder)")
         return super().parse_args(ctx, args)

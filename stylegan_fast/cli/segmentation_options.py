@@ -9,7 +9,7 @@ from stylegan_fast.files import check_outdir, refuse_inside, user_path
 
 Segmenter = Annotated[
     str | None,
-    typer.Option(help="A transformers model's name or folder.", show_default="openmmlab/upernet-convnext-tiny"),
+    typer.Option(help="A transformers model's name or folder. Default: openmmlab/upernet-convnext-tiny."),
 ]
 Classes = Annotated[str | None, typer.Option(help="The number of classes, or a file with their names, one a line.")]
 Unlabelled = Annotated[

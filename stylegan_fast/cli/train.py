@@ -7,12 +7,6 @@ import typer
 
 from stylegan_fast.cli import options
 
-
-def _option(panel: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel)
-
-
-_NETWORKS, _SCHEDULE, _LOSS = "New networks", "Schedule", "Regularisation"
 _CONFIG = (
     "The paper's generator: b (traditional), c (+ styles), d (+ constant input), e (+ noise), f (+ mixing, default)."
 )
@@ -31,29 +25,35 @@ def train(
     network: Annotated[str | None, typer.Option(help="A checkpoint to fine-tune: a path, a URL or a name.")] = None,
     resolution: Resolution = None,
     snapshot_kimg: Annotated[int, typer.Option(help="Thousands of images between snapshots.")] = 200,
-    config: Annotated[str | None, _option(_NETWORKS, _CONFIG)] = None,
-    mapping_layers: Annotated[int | None, _option(_NETWORKS, "Default: 8, or 0 for config b.")] = None,
-    latent_dim: Annotated[int | None, _option(_NETWORKS, "The size of z and w. Default: 512.")] = None,
-    fmap_base: Annotated[int | None, _option(_NETWORKS, _FMAP_BASE)] = None,
-    fmap_max: Annotated[int | None, _option(_NETWORKS, _FMAP_MAX)] = None,
-    channels: Annotated[int | None, _option(_NETWORKS, "1 for grey images. Default: 3.")] = None,
-    labels: Annotated[bool, _option(_NETWORKS, "Make them conditional on the images' labels.", "--labels")] = False,
-    grow: Annotated[bool, _option(_SCHEDULE, "Grow from 8 px, or keep one resolution.")] = True,
-    phase_kimg: Annotated[float, _option(_SCHEDULE, "The length of each resolution's phase, and of each fade.")] = 600,
+    config: Annotated[str | None, typer.Option(help=_CONFIG)] = None,
+    mapping_layers: Annotated[
+        int | None, typer.Option(help="Of a new generator. Default: 8, or 0 for config b.")
+    ] = None,
+    latent_dim: Annotated[int | None, typer.Option(help="The size of z and w. Default: 512.")] = None,
+    fmap_base: Annotated[int | None, typer.Option(help=_FMAP_BASE)] = None,
+    fmap_max: Annotated[int | None, typer.Option(help=_FMAP_MAX)] = None,
+    channels: Annotated[int | None, typer.Option(help="1 for grey images. Default: 3.")] = None,
+    labels: Annotated[
+        bool, typer.Option("--labels", help="Make new networks conditional on the images' labels.")
+    ] = False,
+    grow: Annotated[bool, typer.Option(help="Grow from 8 px, or keep one resolution.")] = True,
+    phase_kimg: Annotated[float, typer.Option(help="The length of each resolution's phase, and of each fade.")] = 600,
     warmup_kimg: Annotated[
-        float | None, _option(_SCHEDULE, "Train only the discriminator at first. Default: if a checkpoint has none.")
+        float | None, typer.Option(help="Train only the discriminator at first. Default: if a checkpoint has none.")
     ] = None,
-    batch_size: Annotated[int | None, _option(_SCHEDULE, "Over all ranks. Default: by the resolution.")] = None,
-    learning_rate: Annotated[float | None, _option(_SCHEDULE, "Default: by the resolution.")] = None,
-    ema_kimg: Annotated[float, _option(_SCHEDULE, "The half-life of the averaged generator.")] = 10,
-    ema_rampup: Annotated[float, _option(_SCHEDULE, "Keep it within this share of the run so far; 0 is off.")] = 0.05,
-    r1_gamma: Annotated[float, _option(_LOSS, "The weight of R1.")] = 10,
-    r1_interval: Annotated[int, _option(_LOSS, "Apply R1 once in this many steps, that many times as strongly.")] = 1,
+    batch_size: Annotated[int | None, typer.Option(help="Over all ranks. Default: by the resolution.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Default: by the resolution.")] = None,
+    ema_kimg: Annotated[float, typer.Option(help="The half-life of the averaged generator.")] = 10,
+    ema_rampup: Annotated[float, typer.Option(help="Keep it within this share of the run so far; 0 is off.")] = 0.05,
+    r1_gamma: Annotated[float, typer.Option(help="The weight of R1.")] = 10,
+    r1_interval: Annotated[
+        int, typer.Option(help="Apply R1 once in this many steps, that many times as strongly.")
+    ] = 1,
     mixing: Annotated[
-        float | None, _option(_LOSS, "The share of batches with two latents. Default: 0.9 for f.")
+        float | None, typer.Option(help="The share of batches with two latents. Default: 0.9 for f.")
     ] = None,
-    mirror: Annotated[bool, _option(_LOSS, "Flip half of the real images.", "--mirror")] = False,
-    augment: Annotated[str, _option(_LOSS, "For small sets: some of color,translation,cutout.")] = "",
+    mirror: Annotated[bool, typer.Option("--mirror", help="Flip half of the real images.")] = False,
+    augment: Annotated[str, typer.Option(help="For small sets: some of color,translation,cutout.")] = "",
     seed: Seed = 0,
     skip_unreadable: options.SkipUnreadable = False,
     device: options.Device = "auto",

@@ -3,14 +3,17 @@
 import errno
 import json
 import os
+import re
 import warnings
 
 import numpy as np
 import pytest
+import typer
 from PIL import Image
 
 import stylegan_fast as sf
 from stylegan_fast import figures, progress
+from stylegan_fast.cli import app
 from tests.sampling.images import assert_same_images, read_image, read_images, sampled
 from tests.support import tiny_generator
 
@@ -87,6 +90,7 @@ def test_a_video(run):
         ("mix --outdir tiny.safetensors", "is a file"),
         ("sample --seeds 0 --network absent.pkl --outdir tiny.safetensors/a/b", "tiny.safetensors is a file"),
         ("sample --seeds 0 --outdir ''", "--outdir is empty"),
+        ("sample --latents ''", "--latents is empty"),
         ("metrics --generated a --generated ''", "--generated is empty"),
         ("truncate --psis '0,5;1,0'", "decimals with a point"),
         ("convert demo network.pkl", "another format"),
@@ -129,11 +133,17 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(run):
     assert run(f"mix {TINY} --outdir caf\udce9") == "caf\\udce9/mix.png\n"
 
 
-def test_a_warning_is_one_line(run):
+def test_a_warning_is_one_line_shown_once(run):
     run("--version")
-    assert (
-        warnings.formatwarning(UserWarning("stylegan-fast: too few"), UserWarning, __file__, 1) == "warning: too few\n"
-    )
+    shown = [warnings.formatwarning(UserWarning("stylegan-fast: too few"), UserWarning, __file__, 1) for _ in range(2)]
+    assert shown == ["warning: too few\n", ""]
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_help_is_whole_and_gives_flags_no_value(run, name):
+    text = run(f"{name} --help")
+    assert re.search(r"--help +Show this message", text)
+    assert "…" not in text
 
 
 def test_progress_reaches_a_log(capsys, monkeypatch):
