@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,4 +111,7 @@ def write(pen: ImageDraw.ImageDraw, text: str, box: tuple[int, int, int, int], s
 
 @functools.lru_cache
 def _font(size: int) -> Any:
-    return ImageFont.load_default(size)  # ships with Pillow, so figures look the same on every machine
+    """Matplotlib's, so figures look the same on every machine. Pillow's own has no accented letters."""
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)

@@ -10,11 +10,12 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from stylegan_fast.errors import printable
-from stylegan_fast.pictures import chart_image, shortened
+from stylegan_fast.pictures import chart_image, shortened_apart
 from stylegan_fast.sweeping.table import Row, Sweep
 
 MAX_LEVELS = 4  # models without a number that are drawn across a run's curves, such as its final one or a baseline
 MAX_LABELS = 40
+LABEL_LENGTH = 40
 LOG_RATIO = 30  # values that span more than this get a logarithmic axis
 _BEST: dict[str, Any] = {
     "marker": "o",
@@ -33,7 +34,9 @@ def draw_curves(sweep: Sweep) -> Image.Image:
     lines = math.ceil(len(sweep.metrics) / columns)
     height = 2.9 if runs else 1.2 + 0.22 * min(len(rows), MAX_LABELS)
     named: list[tuple[str, Any]] = [*((run, "-") for run in runs), *((row.name, "--") for row in levels)][:MAX_LABELS]
-    height = height * lines + 0.3 + 0.22 * math.ceil((len(named) + 1) / (columns + 1))
+    labels = [*_labels([name for name, _ in named]), "best"]
+    abreast = columns + 1 if max(map(len, labels)) <= LABEL_LENGTH else 1
+    height = height * lines + 0.3 + 0.22 * math.ceil(len(labels) / abreast)
     figure = Figure((7.5 if columns == 1 else 10, height), dpi=130, layout="constrained")
     for at, metric in enumerate(sweep.metrics):
         panel = figure.add_subplot(lines, columns, at + 1)
@@ -57,8 +60,7 @@ def draw_curves(sweep: Sweep) -> Image.Image:
         Line2D([], [], **_look(at), linestyle=style, markersize=4 * (style == "-"))
         for at, (_, style) in enumerate(named)
     ]
-    labels = [*(_label(name) for name, _ in named), "best"]
-    legend = figure.legend([*handles, Line2D([], [], **_BEST)], labels, loc="outside lower center", ncols=columns + 1)
+    legend = figure.legend([*handles, Line2D([], [], **_BEST)], labels, loc="outside lower center", ncols=abreast)
     legend.set_frame_on(False)
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -82,6 +84,7 @@ def arrange(rows: list[Row]) -> tuple[str, dict[str, list[Row]], list[Row]]:
 def _draw_runs(panel: Axes, metric: str, runs: dict[str, list[Row]], levels: list[Row], best: Row) -> None:
     for at, rows in enumerate(runs.values()):
         x, (y, error) = [row.checkpoint.progress or 0 for row in rows], _values(metric, rows)
+        panel.update_datalim([(value, 1) for value in x], updatey=False)  # failures too, so that panels share an axis
         panel.plot(x, y, **_look(at), markersize=4 if len(x) < 50 else 2)
         band = [[value + side * width for value, width in zip(y, error, strict=True)] for side in (-1, 1)]
         panel.fill_between(x, band[0], band[1], color=f"C{at}", alpha=0.15, linewidth=0)
@@ -97,7 +100,7 @@ def _draw_models(panel: Axes, metric: str, rows: list[Row], best: Row, labelled:
     panel.errorbar(values, range(len(rows)), xerr=errors, fmt="o", markersize=5)
     panel.plot(best.results[metric].value, [row.name for row in rows].index(best.name), **_BEST)
     ticks = range(0, len(rows), math.ceil(len(rows) / MAX_LABELS))
-    panel.set_yticks(ticks, [_label(rows[at].name) * labelled for at in ticks], parse_math=False)
+    panel.set_yticks(ticks, [label * labelled for label in _labels([rows[at].name for at in ticks])], parse_math=False)
     panel.set_ylim(len(rows) - 0.4, -0.6)
 
 
@@ -112,5 +115,5 @@ def _values(metric: str, rows: list[Row]) -> tuple[list[float], list[float]]:
     return [r.value if r else math.nan for r in results], [(r and r.standard_error) or 0 for r in results]
 
 
-def _label(name: str) -> str:
-    return shortened(printable(name), 40)
+def _labels(names: list[str]) -> list[str]:
+    return shortened_apart([printable(name) for name in names], LABEL_LENGTH)

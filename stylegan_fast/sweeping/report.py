@@ -37,7 +37,6 @@ def render_report(sweep: Sweep, curves: bytes, folder: Folder) -> str:
         curves=_inline(curves, "png"),
         strips=strips,
         seeds=COUNT,
-        mixed_sizes=len({str(it.settings.get("image_size")) for row in sweep.rows for it in row.results.values()}) > 1,
         segmentation={
             metric: _segmentation(sweep, metric, row)
             for metric, row in best.items()

@@ -51,10 +51,13 @@ class Sweep:
 
     @property
     def caution(self) -> str:
-        """To show wherever a checkpoint is called the best by path length."""
-        if any("lpips" in result.settings for row in self.rows for result in row.results.values()):
-            return "Path length also favours blurred or alike images, so its best may be a poor model."
-        return ""
+        """To show wherever a checkpoint is called the best."""
+        settings, cautions = [result.settings for row in self.rows for result in row.results.values()], []
+        if any("lpips" in own for own in settings):
+            cautions.append("Path length also favours blurred or alike images, so its best may be a poor model.")
+        if len({str(own["image_size"]) for own in settings if "image_size" in own}) > 1:
+            cautions.append("Each of these models is measured at its own image size, so scores are not on one scale.")
+        return " ".join(cautions)
 
     def best(self, metric: str) -> Row | None:
         """Lower is better for every metric. Of equals, the first."""

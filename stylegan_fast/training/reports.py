@@ -46,7 +46,9 @@ def save_losses(log: list[dict[str, float]], folder: Path) -> None:
         writer.writeheader()
         writer.writerows(log)
     figure = Figure((7.5, 7), dpi=110)
-    panels = figure.subplots(len(_PANELS), sharex=True, height_ratios=[3, 3, 2, 1], gridspec_kw={"top": 0.98})
+    panels = figure.subplots(
+        len(_PANELS), sharex=True, height_ratios=[3, 3, 2, 1], gridspec_kw={"top": 0.95, "hspace": 0.3}
+    )
     for panel, (title, names) in zip(panels, _PANELS.items(), strict=True):
         for name in names:
             rows = [row for row in log if name in row]
@@ -54,6 +56,6 @@ def save_losses(log: list[dict[str, float]], folder: Path) -> None:
         panel.set_ylabel(title)
         panel.spines[["top", "right"]].set_visible(False)
         if len(names) > 1:
-            panel.legend(loc="upper right", ncols=2, frameon=False)
+            panel.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, ncols=2, frameon=False)
     panels[-1].set_xlabel("thousands of real images")
     save_figure(chart_image(figure), folder / "losses.png", overwrite=True)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stylegan_fast import GeneratorConfig, InputError, figures
 from stylegan_fast.figures.layers import named_layers
-from stylegan_fast.figures.sheet import Sheet
+from stylegan_fast.figures.sheet import Group, Sheet
 from stylegan_fast.figures.stochastic import pixel_deviation
 from stylegan_fast.latents import seeds_to_z
 from tests.sampling.images import assert_same_images, nvidia_images, to_bytes
@@ -148,3 +148,8 @@ def test_figures_on_a_gpu():
         assert_same_images(figure(on_gpu, "0-1", *arguments, size=16), figure(G, "0-1", *arguments, size=16))
     on_each = [np.delete(tiles(figures.noise, model, 0, size=16), 3, 1) for model in (on_gpu, G)]  # not the heat map
     assert_same_images(*on_each)
+
+
+def test_labels_tell_accented_and_cyrillic_letters_apart():
+    letters = "éüИя"
+    assert len({Sheet(64, [Group([letter])], [Group([""])]).image.tobytes() for letter in letters}) == len(letters)

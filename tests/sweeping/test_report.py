@@ -134,3 +134,18 @@ def test_the_best_by_path_length_comes_with_a_caution(tmp_path):
     found = sf.sweep(path, "ppl2_wend", samples=4, lpips=narrow_lpips(), outdir=tmp_path / "out", device="cpu")
     assert "blurred" in found.__rich__().caption
     assert "blurred" in (tmp_path / "out/report.html").read_text()
+
+
+def test_models_of_different_sizes_come_with_a_caution():
+    rows = [row(name) for name in "abc"]
+    rows[0].results["m"].settings["image_size"] = [16, 16]
+    assert not sweep_of(*rows).caution
+    rows[1].results["m"].settings["image_size"] = [64, 64]
+    assert "not on one scale" in sweep_of(*rows).__rich__().caption
+
+
+def test_a_panel_spans_the_run_even_where_it_failed(monkeypatch):
+    monkeypatch.setattr("stylegan_fast.sweeping.curves.chart_image", lambda figure: figure)
+    failed = [row(str(step), progress=step)._replace(results={"other": Result("other", 1, 0, {})}) for step in (5, 9)]
+    first, second = draw_curves(Sweep(["m", "other"], [*failed, row("baseline")], {}, 0)).axes
+    assert first.get_xlim() == second.get_xlim()

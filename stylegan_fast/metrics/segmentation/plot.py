@@ -9,7 +9,7 @@ from PIL import Image
 from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.metrics.metric import significant
 from stylegan_fast.metrics.segmentation.comparison import ClassChange, Comparison
-from stylegan_fast.pictures import chart_image, shortened
+from stylegan_fast.pictures import chart_image, shortened, shortened_apart
 
 MAX_MODELS, MAX_SHOWN = 24, 150
 _COLUMNS = 3
@@ -38,11 +38,12 @@ def plot_comparisons(models: Mapping[str, Comparison | Mapping[str, Any]], class
     for place in range(len(found), rows * columns):
         for panel in panels[-2:, place % columns]:
             panel.set_axis_off()
-    for place, ((name, comparison), changes) in enumerate(zip(found.items(), shown, strict=True)):
+    titles = shortened_apart(list(found), 44)
+    for place, (title, comparison, changes) in enumerate(zip(titles, found.values(), shown, strict=True)):
         row, column = divmod(place, columns)
         top, bottom = panels[2 * row : 2 * row + 2, column]
         scores = f"FSD {significant(comparison.fsd, 4)}, noise floor {significant(comparison.noise_floor, 2)}"
-        top.set_title(f"{shortened(name, 44)}\n{scores}", loc="left", fontsize=11, parse_math=False)
+        top.set_title(f"{title}\n{scores}", loc="left", fontsize=11, parse_math=False)
         _draw_areas(top, changes, lowest, highest)
         _draw_changes(bottom, changes)
         for panel in (top, bottom):
