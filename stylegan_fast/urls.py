@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable
+
+from stylegan_fast.captions import numbered
 
 # A password may have been typed with its /, ?, # or @ unescaped, and a path or a query may hold an @ too.
 _FULL_HOST = r"(?:(?:[\w-]+\.)+[a-zA-Z][\w-]*|\d+(?:\.\d+){3}|localhost|\[[^\]]*\])(?::\d+)?(?:[/?#]|$)"
@@ -31,8 +32,4 @@ def without_secrets(source: str) -> str:
 
 def public_names(sources: Iterable[str]) -> list[str]:
     """With no secrets, and numbered where they would be alike: two URLs may differ in their queries alone."""
-    names, counts = [], Counter[str]()
-    for name in map(without_secrets, sources):
-        counts[name] += 1
-        names.append(f"{name} ({counts[name]})" if counts[name] > 1 else name)
-    return names
+    return numbered(map(without_secrets, sources))

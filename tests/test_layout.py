@@ -11,7 +11,7 @@ LAYERS = [
     "stylegan_kernels",
     "errors __version__",
     "models",
-    "batching devices extras files fingerprints latents pictures progress ranks records scopes strict urls",
+    "batching captions devices extras files fingerprints latents pictures progress ranks records scopes strict urls",
     "checkpoints data perception",
     "metrics",
     "compat diagnosis figures inversion sampling sweeping training",

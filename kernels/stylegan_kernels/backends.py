@@ -89,6 +89,15 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
+def may_be_vmapped() -> bool:
+    if not torch._C._are_functorch_transforms_active():
+        return False
+    functorch = torch._C._functorch
+    return torch.compiler.is_compiling() or any(
+        level.key() == functorch.TransformType.Vmap for level in functorch.get_interpreter_stack()
+    )
+
+
 def runs_plainly_on_cpu(tensors: Sequence[Tensor]) -> bool:
     """Whether nothing follows the ops on these tensors, so that a reference may take its shortcuts for a CPU."""
     if not tensors[0].is_cpu or torch.compiler.is_compiling() or isinstance(tensors[0], FakeTensor):

@@ -48,7 +48,8 @@ def linear(x: Tensor, matrix: Tensor, gain: float, bias: Tensor | None, bias_gai
         return y if bias is None else y.add_(bias, alpha=bias_gain)
     if bias is None:
         return (x @ matrix.T).mul_(gain)
-    if matrix.requires_grad and torch.is_grad_enabled():  # `alpha` would cost a pass over the matrix's gradient
+    # `alpha` would cost a pass over the matrix's gradient. A trace is checked against another made without gradients.
+    if matrix.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing():
         x, gain = x * gain, 1.0
     return torch.addmm(bias, x, matrix.T, beta=bias_gain, alpha=gain)
 

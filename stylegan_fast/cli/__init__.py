@@ -27,7 +27,8 @@ from stylegan_fast.cli.train_encoder import train_encoder
 from stylegan_fast.cli.truncate import truncate
 from stylegan_fast.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help: the boxed kind cuts long words off, and shows flags as taking a value.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     sample,
     mix,
@@ -47,7 +48,7 @@ for command in (
     info,
     doctor,
 ):
-    app.command(cls=Command)(command)
+    app.command(cls=Command, short_help=command.__doc__)(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""A command's help, and refusing what the parser would silently misread: an option given twice, or an empty path."""
+"""Refusing what the parser would silently misread: an option given twice, or an empty path."""
 
 from typing import Any
 
@@ -11,10 +11,6 @@ _PATHS = ("outdir", "data", "real", "generated", "statistics", "save_statistics"
 
 
 class StrictCommand(TyperCommand):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.rich_markup_mode = None  # the boxed help cuts long words off, and shows flags as taking a value
-
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = [option for option in self.params if isinstance(option, TyperOption) and not option.multiple]
         try:

@@ -13,7 +13,7 @@ from torch import Tensor
 from stylegan_fast.models.plan import activation_budget
 from stylegan_fast.perception.comparison import Comparison
 from stylegan_kernels import best_backend
-from stylegan_kernels.backends import is_transformed, wants_gradient
+from stylegan_kernels.backends import may_be_vmapped, wants_gradient
 from stylegan_kernels.distance.reference import LENGTH_EPSILON, length
 from stylegan_kernels.shortcuts import channels_last
 from stylegan_kernels.strict import conv2d
@@ -28,7 +28,7 @@ def suffices(images: Tensor, difference: Tensor) -> bool:
         images.device.type != "cpu"
         or torch.compiler.is_compiling()
         or torch.jit.is_tracing()
-        or is_transformed()
+        or may_be_vmapped()
         or 0 in (len(images), len(difference))
     ):
         return False

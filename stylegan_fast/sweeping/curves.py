@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
+from stylegan_fast.captions import shortened_apart
 from stylegan_fast.errors import printable
-from stylegan_fast.pictures import chart_image, shortened_apart
+from stylegan_fast.pictures import chart_image
 from stylegan_fast.sweeping.table import Row, Sweep
 
 MAX_LEVELS = 4  # models without a number that are drawn across a run's curves, such as its final one or a baseline
 MAX_LABELS = 40
-LABEL_LENGTH = 40
 LOG_RATIO = 30  # values that span more than this get a logarithmic axis
 _BEST: dict[str, Any] = {
     "marker": "o",
@@ -34,9 +34,7 @@ def draw_curves(sweep: Sweep) -> Image.Image:
     lines = math.ceil(len(sweep.metrics) / columns)
     height = 2.9 if runs else 1.2 + 0.22 * min(len(rows), MAX_LABELS)
     named: list[tuple[str, Any]] = [*((run, "-") for run in runs), *((row.name, "--") for row in levels)][:MAX_LABELS]
-    labels = [*_labels([name for name, _ in named]), "best"]
-    abreast = columns + 1 if max(map(len, labels)) <= LABEL_LENGTH else 1
-    height = height * lines + 0.3 + 0.22 * math.ceil(len(labels) / abreast)
+    height = height * lines + 0.3 + 0.22 * math.ceil((len(named) + 1) / (columns + 1))
     figure = Figure((7.5 if columns == 1 else 10, height), dpi=130, layout="constrained")
     for at, metric in enumerate(sweep.metrics):
         panel = figure.add_subplot(lines, columns, at + 1)
@@ -60,7 +58,8 @@ def draw_curves(sweep: Sweep) -> Image.Image:
         Line2D([], [], **_look(at), linestyle=style, markersize=4 * (style == "-"))
         for at, (_, style) in enumerate(named)
     ]
-    legend = figure.legend([*handles, Line2D([], [], **_BEST)], labels, loc="outside lower center", ncols=abreast)
+    labels = [*_labels([name for name, _ in named]), "best"]
+    legend = figure.legend([*handles, Line2D([], [], **_BEST)], labels, loc="outside lower center", ncols=columns + 1)
     legend.set_frame_on(False)
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -116,4 +115,4 @@ def _values(metric: str, rows: list[Row]) -> tuple[list[float], list[float]]:
 
 
 def _labels(names: list[str]) -> list[str]:
-    return shortened_apart([printable(name) for name in names], LABEL_LENGTH)
+    return shortened_apart([printable(name) for name in names], 40)

@@ -139,11 +139,11 @@ def test_a_warning_is_one_line_shown_once(run):
     assert shown == ["warning: too few\n", ""]
 
 
-@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+@pytest.mark.parametrize("name", ["", *typer.main.get_command(app).commands])
 def test_help_is_whole_and_gives_flags_no_value(run, name):
     text = run(f"{name} --help")
     assert re.search(r"--help +Show this message", text)
-    assert "…" not in text
+    assert not re.search(r"…|[a-z,]\.\.\.$", text.partition("Options:")[2], re.MULTILINE)
 
 
 def test_progress_reaches_a_log(capsys, monkeypatch):

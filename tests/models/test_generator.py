@@ -71,6 +71,12 @@ def test_gradients_match_finite_differences(G, z):
         assert torch.autograd.gradcheck(images, [t.clone().requires_grad_() for t in tensors], fast_mode=True)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trainable_model_passes_the_check_of_its_trace(G, z):
+    traced = torch.jit.trace(G.mapping.requires_grad_(True), z)
+    assert relative_error(traced(2 * z + 1), G.mapping(2 * z + 1)) < 1e-5
+
+
 def test_forward_mode_derivatives(z):
     G, direction = tiny_generator(widths=(4,) * 5).double().to(KERNEL_DEVICE), torch.randn_like(z).double()
 

@@ -60,3 +60,10 @@ def test_over_either_image_of_lpips():
     assert_maps_as_a_loop(lambda a: distance(a, images[0] / 2), images)
     plain = torch.autograd.functional.jacobian(lambda b: distance(images[0] / 2, b).sum(), images[:, 0])
     torch.testing.assert_close(vmap(grad(lambda b: distance(images[0] / 2, b).sum()))(images)[:, 0], plain)
+
+
+def test_a_gradient_of_lpips_that_is_not_mapped_is_backwards_even_where_pools_tie():
+    distance, (a, b) = random_lpips().cpu(), torch.rand(2, 1, 3, 32, 32)
+    b[:, :, :20] = 1
+    plain = torch.autograd.functional.jacobian(lambda b: distance(a, b).sum(), b)
+    torch.testing.assert_close(grad(lambda b: distance(a, b).sum())(b), plain)

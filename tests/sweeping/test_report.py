@@ -149,3 +149,9 @@ def test_a_panel_spans_the_run_even_where_it_failed(monkeypatch):
     failed = [row(str(step), progress=step)._replace(results={"other": Result("other", 1, 0, {})}) for step in (5, 9)]
     first, second = draw_curves(Sweep(["m", "other"], [*failed, row("baseline")], {}, 0)).axes
     assert first.get_xlim() == second.get_xlim()
+
+
+def test_long_names_that_differ_in_the_middle_get_their_own_labels(monkeypatch):
+    monkeypatch.setattr("stylegan_fast.sweeping.curves.chart_image", lambda figure: figure)
+    (panel,) = draw_curves(sweep_of(*[row(f"{'a' * 50}{rate}{'z' * 50}") for rate in (1, 3)])).axes
+    assert len({label.get_text() for label in panel.get_yticklabels()}) == 2

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from stylegan_fast.captions import shortened, shortened_apart
 from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.metrics.metric import significant
 from stylegan_fast.metrics.segmentation.comparison import ClassChange, Comparison
-from stylegan_fast.pictures import chart_image, shortened, shortened_apart
+from stylegan_fast.pictures import chart_image
 
 MAX_MODELS, MAX_SHOWN = 24, 150
 _COLUMNS = 3
