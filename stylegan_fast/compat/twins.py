@@ -33,6 +33,7 @@ class Twin(nn.Module):
         # Sequential is built by its class, with no engine.
         if torch.compiler.is_compiling() or "_is_replica" in vars(self) or "_engine" not in vars(self):
             return False
+        self._watch.pass_on_settings(self)
         return self._engine.can_replace(self._watch)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -47,7 +48,8 @@ class Project(NamedTuple):
 
 def make_twin(module: nn.Module, kind: type[Twin], engine: Engine) -> Twin:
     twin = _blank_twin(kind, type(module))
-    vars(twin).update(module.__getstate__(), _engine=engine, _watch=Watch(module))
+    vars(twin).update(module.__getstate__(), _engine=engine)
+    twin._watch = Watch(module, twin)
     return twin
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -36,9 +36,17 @@ class _Index(NamedTuple):
 class Watch:
     """Over a module and all that it holds. Hooks on the module itself are not its concern: those still run."""
 
-    def __init__(self, root: nn.Module) -> None:
+    # A stored model may have neither.
+    types: Sequence[type] = ()
+    passed_on: Sequence[tuple[str, Any]] = ()
+
+    def __init__(self, root: nn.Module, twin: nn.Module) -> None:
+        """The twin has its own copy of the root's settings, and those are what its calls read."""
         self.modules = list(root.modules())
-        self.settings = [(module, key, value) for module in self.modules for key, value in _settings(module).items()]
+        self.types = list(map(type, self.modules))
+        self.passed_on = list(_plain_settings(root).items())
+        holders = [twin, *self.modules[1:]]
+        self.settings = [(module, key, value) for module in holders for key, value in _settings(module).items()]
         self.expected = [value for *_, value in self.settings]
         self.tensor_names = [[*module._parameters, *module._buffers] for module in self.modules]
         self.children = [len(module._modules) for module in self.modules]
@@ -67,13 +75,21 @@ class Watch:
         empty, counted = [home for home, count in sized if not count], [home for home, count in sized if count]
         return _Index(settings, tensors, empty, counted), [count for _, count in sized if count]
 
+    def pass_on_settings(self, twin: nn.Module) -> None:
+        """Gives the twin those of the root's settings that have changed since the last call."""
+        own = vars(self.modules[0])
+        if changed := {key: own.get(key) for key, seen in self.passed_on if own.get(key) != seen}:
+            vars(twin).update(changed)
+            self.passed_on = list((dict(self.passed_on) | changed).items())
+
     def is_altered(self) -> bool:
-        """Whether a module has a new hook, `forward`, child or setting."""
+        """Whether a module has a new hook, `forward`, class, child or setting."""
         index, counts = self.index
         return (
             any(index.empty)
             or list(map(len, index.counted)) != counts
             or list(index.settings.values()) != self.expected
+            or any(map(operator.is_not, map(type, self.modules), self.types))
         )
 
     def has_new_tensors(self) -> bool:
@@ -89,9 +105,12 @@ class Watch:
 
 
 def _settings(module: nn.Module) -> dict[str, Any]:
-    simple = {
+    return _plain_settings(module) | module._modules | {"forward": None}
+
+
+def _plain_settings(module: nn.Module) -> dict[str, Any]:
+    return {
         key: value
         for key, value in vars(module).items()
         if isinstance(value, int | float | str | tuple | None) and key[0] != "_" and key not in READ_IN_EACH_CALL
     }
-    return simple | module._modules | {"forward": None}

@@ -308,3 +308,24 @@ def test_on_a_gpu_replays_follow_the_weights(name):
             assert all(relative_error(ours[key], value) < 3e-3 for key, value in theirs.items() if value is not None)
             for parameter in (*model.parameters(), *fast.parameters()):
                 parameter.data.mul_(1.02)
+
+
+@pytest.mark.parametrize("on_original", [False, True])
+def test_a_replaced_part_s_own_setting_takes_effect_from_either_side(on_original):
+    model = standins.Genforce()
+    model.synthesis.fused_scale = "auto"
+    fast = sf.accelerate(model)
+    changed = (model if on_original else fast).synthesis
+    changed.fused_scale = False
+    with pytest.warns(UserWarning, match="runs its own code"):
+        assert not fast.synthesis._is_fused()
+    assert fast.synthesis.fused_scale is False
+    changed.fused_scale = "auto"
+    assert_same(model, fast, torch.randn(2, 24))
+
+
+def test_a_layer_s_new_class_is_noticed():
+    model, fast = pair(standins.Genforce)
+    model.synthesis.layer3.__class__ = type("Patched", (type(model.synthesis.layer3),), {})
+    with pytest.warns(UserWarning, match="runs its own code"):
+        assert not fast.synthesis._is_fused()
