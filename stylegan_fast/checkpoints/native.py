@@ -56,6 +56,11 @@ def save_networks(
     for field, prefix, network in (("generator", "", G), (DISCRIMINATOR, f"{DISCRIMINATOR}.", D)):
         if network is None:
             continue
+        if added := _added_part(network):
+            raise InputError(
+                f"{path} was not written: the format has no place for the {field}'s {added}. First make any pruning, "
+                "weight norm or adapter a permanent part of the weights"
+            )
         header[field] = dataclasses.asdict(network.config)
         for name, weight in declared_weights(network).items():
             tensor = weight.stored.detach().to("cpu", torch.float32).clone(memory_format=torch.contiguous_format)
@@ -102,12 +107,23 @@ def _read_network(
         raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise CheckpointError(f"its {field} config is missing or damaged ({error!s:.200})") from None
-    with torch.device("meta"):
-        declared = declared_weights(model_type(config))
-    state = State(tensors)
+    declared, state = _declared_by(model_type, config), State(tensors)
     weights = {name: own._replace(stored=state.take(name, own.stored.ndim)) for name, own in declared.items()}
     state.check_all_read()
     return config, weights
+
+
+def _added_part(network: Generator | Discriminator) -> str | None:
+    """A tensor that the network's config does not account for. A parametrized weight is saved as it is computed."""
+    model_type: type[nn.Module] = Generator if isinstance(network.config, GeneratorConfig) else Discriminator
+    known = _declared_by(model_type, network.config)
+    names = [*declared_weights(network), *dict(network.named_parameters())]
+    return next((name for name in names if unwrapped(name) not in known and ".parametrizations." not in name), None)
+
+
+def _declared_by(model_type: type[nn.Module], config: Any) -> dict[str, Weight]:
+    with torch.device("meta"):
+        return declared_weights(model_type(config))
 
 
 def _check_type(network: Any, config_type: type, name: str) -> None:
