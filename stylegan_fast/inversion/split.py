@@ -1,7 +1,7 @@
 """A generator cut in two: the early layers, which decide what is in the picture, and the rest, which draw it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +11,15 @@ from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.latents import labels_of_seeds, seeds_to_z
 from stylegan_fast.models.fusion import Inputs
 from stylegan_fast.models.generator import Generator, require_generator
-from stylegan_fast.models.layers import Chain
+from stylegan_fast.models.hooks import is_plain
+from stylegan_fast.models.layers import Chain, SynthesisBlock
 from stylegan_fast.models.noise import Noise
+from stylegan_fast.models.synthesis import SynthesisNetwork
 from stylegan_kernels.deferred import pixel_norm
 
 DEFAULT_CUT = 4  # after the 8x8 layers
 FROZEN_NOISE = Noise(stored=True)
+MAX_MISMATCH = 1e-2  # between two routes to one image; rounding to float16 gives 3e-3 each
 
 
 class SplitGenerator:
@@ -39,6 +42,9 @@ class SplitGenerator:
         self.cut = min(DEFAULT_CUT, most) if cut is None else require_count("cut", cut, 1, most)
         self.layer_shapes = [(one.out_channels, one.resolution, one.resolution) for one in self._layers[: self.cut]]
         self.perturbation_shapes = self.layer_shapes[:-1]  # r itself is only ever what a layer gives
+        if not is_plain(G.synthesis, SynthesisNetwork):
+            self._require_same_images(self, "G.synthesis itself")
+        self._blocks_unchecked = not all(is_plain(block, SynthesisBlock) for block in G.synthesis.blocks)
 
     @torch.no_grad()
     def draw_latents(self, seeds: Iterable[int]) -> Tensor:
@@ -59,6 +65,9 @@ class SplitGenerator:
         """Each early layer's output. Perturbations [N, *shape], one for each of `perturbation_shapes`, are added."""
         if perturbations is not None and len(perturbations) != self.cut - 1:
             raise InputError(f"there are {len(perturbations)} perturbations; this split takes {self.cut - 1}")
+        if self._blocks_unchecked:
+            self._blocks_unchecked = False
+            self._require_same_images(lambda w: self.late(self.activations(w)[-1], w), "a block before the cut")
         outputs: list[Tensor] = []
         for index in range(self.cut):
             x = self.layer(index, outputs[-1] if index else None, latent)
@@ -82,6 +91,17 @@ class SplitGenerator:
         if perturbations is None:
             return self._draw(self._chain(None, latent), 0)
         return self.late(self.early(latent, perturbations), latent)
+
+    @torch.no_grad()
+    def _require_same_images(self, draw: Callable[[Tensor], Tensor], skipped: str) -> None:
+        """Calls that go straight to the layers pass over some hooks, which is harmless if those only look."""
+        latent = self.draw_latents([0])
+        true = self.G.synthesis(self.normalized(latent)[:, None].expand(-1, self.G.num_ws, -1), noise_mode="const")
+        if (ours := draw(latent)).shape != true.shape or (ours - true).norm() > MAX_MISMATCH * true.norm():
+            raise InputError(
+                f"a hook or wrapper on {skipped} changes the images, and inversion cannot follow it; "
+                "hook a layer, such as G.synthesis.b8.conv1, or a torgb instead"
+            )
 
     def _chain(self, x: Tensor | None, latent: Tensor) -> Chain:
         ws = self.normalized(latent)[:, None].expand(-1, len(self._layers), -1)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 from torch.utils._pytree import tree_map_only
 
 from stylegan_fast.errors import InputError
@@ -132,8 +133,9 @@ def described_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _unwrapped(G: Any) -> Callable[..., Any]:
-    if isinstance(G, nn.DataParallel | nn.parallel.DistributedDataParallel):  # the latter talks to other ranks
-        return G.module
+    # These would hide the mapping network, and DistributedDataParallel talks to other ranks.
+    if isinstance(G, nn.DataParallel | nn.parallel.DistributedDataParallel | AveragedModel):
+        return _unwrapped(G.module)
     if not isinstance(G, nn.Module) and isinstance(inner := getattr(G, "model", None), nn.Module):
         return inner  # InterFaceGAN's generators are plain objects around their network
     if not callable(G):

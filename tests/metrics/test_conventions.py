@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
 
 import stylegan_fast as sf
 from stylegan_fast.metrics.conventions import described_options
@@ -77,7 +78,9 @@ def test_hooks_take_part_and_float16_does_not(part, space):
     assert G.precision == "float16"
 
 
-@pytest.mark.parametrize("wrap", [Nvidia, Genforce, lambda G: nn.DataParallel(Nvidia(G)).cpu()])
+@pytest.mark.parametrize(
+    "wrap", [Nvidia, Genforce, lambda G: nn.DataParallel(Nvidia(G)).cpu(), lambda G: AveragedModel(G.train())]
+)
 @pytest.mark.parametrize("c_dim", [0, 3])
 def test_mapping_and_synthesis(wrap, c_dim, lpips):
     G, paths, options = tiny_generator(c_dim=c_dim), random_paths(), {"noise_mode": "const", "c": torch.eye(3, c_dim)}
