@@ -89,6 +89,13 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
+def is_batched(gradient: Tensor) -> bool:
+    """Whether a backward pass may have been given many gradients as one, which only PyTorch's own ops can follow."""
+    if torch.compiler.is_compiling():  # it cannot trace the question below
+        return False
+    return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
+
+
 def may_be_vmapped() -> bool:
     if not torch._C._are_functorch_transforms_active():
         return False

@@ -32,7 +32,7 @@ def register(
     shapes: Callable[..., Sequence[Tensor]],
     tags: Sequence[torch.Tag] = (),
 ) -> Callable[..., list[Tensor]]:
-    """`function` as the op `name`, which has no gradient. Its results must be new tensors.
+    """`function` as the op `name`, whose backward pass raises. Its results must be new tensors.
 
     `shapes` takes the same arguments, and gives tensors of the same shapes and types without reading any values.
     """
@@ -52,7 +52,7 @@ def register(
     def call(*arguments: Any) -> list[Tensor]:
         tensors: list[Tensor] = []
         literal = describe(arguments, tensors)
-        return op([tensor.detach() for tensor in tensors], literal)
+        return op(tensors, literal)
 
     return call
 

@@ -35,10 +35,17 @@ class Weight(NamedTuple):
         return Weight(self.view, self.gain * gain, (1, 0, 2, 3), not self.flip)
 
     def at_stored(self, gradient: Tensor) -> Tensor:
-        """The gradient at the stored tensor, from that at the effective one."""
+        """The gradient at the stored tensor, from that at the effective one.
+
+        It is laid out as the stored tensor is. PyTorch's fused optimisers assume so, and on a CPU do not check.
+        """
         gradient = (gradient * self.gain).reshape(self.view.shape)
         gradient = gradient.flip(-2, -1) if self.flip else gradient
-        return gradient if self.permutation is None else gradient.movedim(tuple(range(gradient.ndim)), self.permutation)
+        if self.permutation is not None:
+            gradient = gradient.movedim(tuple(range(gradient.ndim)), self.permutation)
+        if gradient.stride() == self.stored.stride():
+            return gradient
+        return torch.empty_like(self.stored, dtype=gradient.dtype).copy_(gradient)
 
     def dense(self) -> Tensor:
         """Unscaled, contiguous and float32, as kernels read vectors and matrices. Usually no copy."""

@@ -155,7 +155,9 @@ class DiscriminatorConfig(_Config):
 
 
 def _check_lod(lod: float, coarsest: int, network: str) -> None:
-    if not (_is_real(lod) and 0 <= lod <= coarsest):
+    if not isinstance(lod, int | float):
+        raise InputError(f"lod is {lod!r}; expected a Python number, such as float(lod)")
+    if not 0 <= lod <= coarsest:
         raise InputError(f"lod is {lod!r}; this {network} has levels of detail 0 to {coarsest}")
 
 

@@ -67,7 +67,8 @@ class Discriminator(ExecutedModule):
         with torch.enable_grad():
             images = self._accept(images).detach().requires_grad_()
             scores = self(images, c, lod=lod)
-            (gradient,) = torch.autograd.grad(scores.sum(), images, create_graph=True)
+            with torch.autocast(images.device.type, enabled=False):  # it would reach into the backward pass
+                (gradient,) = torch.autograd.grad(scores.sum(), images, create_graph=True)
             return scores, gradient.square().sum((1, 2, 3))
 
     def logits(self, images: Tensor, *, lod: float | None = None, force_fp32: bool = False) -> Tensor:

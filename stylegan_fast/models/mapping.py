@@ -68,7 +68,8 @@ class MappingNetwork(DeclaredModule, GraphOwner):
         share = checked_psi(psi)
         if not isinstance(share, Tensor) and share == 1:
             return ws
-        moved = self.w_avg.to(ws.dtype).lerp(ws[:, :cutoff], share.to(ws) if isinstance(share, Tensor) else share)
+        centre = self.w_avg.to(ws.dtype, copy=isinstance(share, Tensor))  # psi's gradient needs it as it is now
+        moved = centre.lerp(ws[:, :cutoff], share.to(ws) if isinstance(share, Tensor) else share)
         return moved if cutoff is None else torch.cat([moved, ws[:, cutoff:]], 1)
 
     def _replayed(self, z: Tensor, c: Tensor | None) -> Tensor:

@@ -15,7 +15,7 @@ from stylegan_fast.models.guard import left_to_caller, present_scope
 from stylegan_fast.models.links import TO_RGB, Link, apply_links
 from stylegan_fast.models.plan import Arithmetic, Part
 from stylegan_kernels import Deferred, Scaled
-from stylegan_kernels.backends import is_transformed
+from stylegan_kernels.backends import is_batched
 
 Tensors = Sequence[Any]  # the chain's input, then each link's tensors; None where a link has none
 
@@ -48,7 +48,7 @@ class _Chain(torch.autograd.Function):
         tape, tensors = _tape(ctx, saved[:count], saved[count:]), saved[count:]
         wanted, again = _wanted(ctx, tensors), torch.is_grad_enabled()
         is_penalty = again and wanted[0] and not any(wanted[1:]) and is_piecewise_linear(tape.links)
-        if (is_penalty or not again) and not _is_batched(upstream):
+        if (is_penalty or not again) and not is_batched(upstream):
             with torch.no_grad(), ctx.scope():
                 walk = _trusted(walk_back(tape, upstream, _by_link(wanted, tape.links), wanted[0], keep=again))
             if walk is not None:
@@ -73,7 +73,7 @@ class _InputGradient(torch.autograd.Function):
         saved, count = ctx.saved_tensors, len(ctx.links)
         kept, products, tensors = saved[: 3 * count], saved[3 * count : 5 * count], saved[5 * count :]
         tape, wanted = _tape(ctx, kept, tensors[1:]), _wanted(ctx, tensors)
-        if not torch.is_grad_enabled() and not _is_batched(change):
+        if not torch.is_grad_enabled() and not is_batched(change):
             scaled = [Scaled(*pair) for pair in zip(products[::2], products[1::2], strict=True)]
             with ctx.scope():
                 walk = _trusted(walk_forward(tape, scaled, change, _by_link(wanted[1:], tape.links)))
@@ -115,10 +115,6 @@ def _will_be_used(node: Any) -> bool:
         return node is not None and torch._C._will_engine_execute_node(node)
     except RuntimeError:  # how it answers for a leaf that `torch.autograd.grad` was asked about
         return True
-
-
-def _is_batched(gradient: Tensor) -> bool:
-    return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
 
 
 def _trusted(walk: Walk) -> Walk | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.guard import present_scope
 from stylegan_fast.perception.comparison import Comparison, ImagePairs
-from stylegan_kernels.backends import wants_gradient
+from stylegan_kernels.backends import is_batched, wants_gradient
 
 
 def distances(
@@ -47,7 +47,7 @@ class _Distances(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         first, second, difference, known = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or is_batched(upstream):
             gradients = _differentiable(ctx, first, second, difference, upstream)
         else:
             if ctx.summed:
@@ -64,8 +64,9 @@ class _Distances(torch.autograd.Function):
 def _differentiable(
     ctx: Any, first: Tensor, second: Tensor, difference: Tensor, upstream: Tensor
 ) -> tuple[Tensor, ...]:
-    """The gradients by autograd through the reference, for `create_graph=True`."""
-    rough = second - first
-    result = ctx.executor(ctx.plan, ImagePairs(first, difference + (rough - rough.detach())))
-    wanted = [second if far else first for far in ctx.wanted]
-    return torch.autograd.grad(result, wanted, upstream.expand_as(result), create_graph=True)
+    """The gradients by autograd through the reference, for `create_graph=True` or a batch of gradients."""
+    again, wanted = torch.is_grad_enabled(), [second if far else first for far in ctx.wanted]
+    with torch.enable_grad():
+        rough = second - first
+        result = ctx.executor(ctx.plan, ImagePairs(first, difference + (rough - rough.detach())))
+        return torch.autograd.grad(result, wanted, upstream.expand_as(result), create_graph=again)
