@@ -98,7 +98,7 @@ def is_batched(gradient: Tensor) -> bool:
 
 def may_be_vmapped() -> bool:
     if not torch._C._are_functorch_transforms_active():
-        return False
+        return is_transformed()  # a vectorised Jacobian in forward mode has a vmap of its own
     functorch = torch._C._functorch
     return torch.compiler.is_compiling() or any(
         level.key() == functorch.TransformType.Vmap for level in functorch.get_interpreter_stack()

@@ -52,7 +52,8 @@ def register(
     def call(*arguments: Any) -> list[Tensor]:
         tensors: list[Tensor] = []
         literal = describe(arguments, tensors)
-        return op(tensors, literal)
+        # Tensors that need no gradient now stay attached: in an exported program, they may need one later.
+        return op([tensor.detach() if tensor.requires_grad else tensor for tensor in tensors], literal)
 
     return call
 

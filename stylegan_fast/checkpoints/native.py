@@ -56,10 +56,10 @@ def save_networks(
     for field, prefix, network in (("generator", "", G), (DISCRIMINATOR, f"{DISCRIMINATOR}.", D)):
         if network is None:
             continue
-        if added := _added_part(network):
+        if misfit := _misfit(network):
             raise InputError(
-                f"{path} was not written: the format has no place for the {field}'s {added}. First make any pruning, "
-                "weight norm or adapter a permanent part of the weights"
+                f"{path} was not written: the {field} differs from its config at {misfit}. Merge any pruning, "
+                "weight norm or adapter into the weights first"
             )
         header[field] = dataclasses.asdict(network.config)
         for name, weight in declared_weights(network).items():
@@ -113,12 +113,14 @@ def _read_network(
     return config, weights
 
 
-def _added_part(network: Generator | Discriminator) -> str | None:
-    """A tensor that the network's config does not account for. A parametrized weight is saved as it is computed."""
+def _misfit(network: Generator | Discriminator) -> str | None:
+    """A tensor that only one of the network and its config has. A parametrized weight is saved as it is computed."""
     model_type: type[nn.Module] = Generator if isinstance(network.config, GeneratorConfig) else Discriminator
-    known = _declared_by(model_type, network.config)
-    names = [*declared_weights(network), *dict(network.named_parameters())]
-    return next((name for name in names if unwrapped(name) not in known and ".parametrizations." not in name), None)
+    declared = declared_weights(network)
+    saved = {id(weight.stored) for weight in declared.values()}
+    added = [name for name, p in network.named_parameters() if id(p) not in saved and ".parametrizations." not in name]
+    odd = set(map(unwrapped, declared)) ^ _declared_by(model_type, network.config).keys()
+    return min([*added, *odd], default=None)
 
 
 def _declared_by(model_type: type[nn.Module], config: Any) -> dict[str, Weight]:

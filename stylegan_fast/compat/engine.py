@@ -36,9 +36,9 @@ class Engine:
         self.generator.mapping.num_ws = 1  # the projects repeat w themselves
         self._prepare()
 
-    def can_replace(self, watch: Watch) -> bool:
-        """Whether a fused call would give what the watched modules' own code gives."""
-        if not watch.is_altered() and is_plain(self.generator, Generator):  # the latter sees global hooks
+    def can_replace(self, watch: Watch, altered: bool) -> bool:
+        """Whether a fused call would give what the watched modules' own code gives, unless the caller is `altered`."""
+        if not (altered or watch.is_altered()) and is_plain(self.generator, Generator):  # the latter sees global hooks
             if not watch.has_new_tensors():
                 return True
             if self._follow_tensors():

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from stylegan_fast.compat.engine import Engine
-from stylegan_fast.compat.watch import Watch
+from stylegan_fast.compat.watch import Watch, plain_settings
 from stylegan_fast.models.blueprint import Blueprint
 from stylegan_fast.models.executor import Executor
 
@@ -18,6 +18,7 @@ class Twin(nn.Module):
 
     _engine: Engine
     _watch: Watch
+    _copied: Mapping[str, Any] = {}  # the original's settings, as last copied here. A stored model may have none.
 
     @property
     def executor(self) -> Executor:
@@ -33,8 +34,10 @@ class Twin(nn.Module):
         # Sequential is built by its class, with no engine.
         if torch.compiler.is_compiling() or "_is_replica" in vars(self) or "_engine" not in vars(self):
             return False
-        self._watch.pass_on_settings(self)
-        return self._engine.can_replace(self._watch)
+        own, original = vars(self), vars(self._watch.modules[0])
+        if changed := {key: original.get(key) for key, seen in self._copied.items() if original.get(key) != seen}:
+            own.update(changed, _copied={**self._copied, **changed})
+        return self._engine.can_replace(self._watch, altered=not self._copied.items() <= own.items())
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank_twin, type(self).__bases__, self.__getstate__()
@@ -48,8 +51,7 @@ class Project(NamedTuple):
 
 def make_twin(module: nn.Module, kind: type[Twin], engine: Engine) -> Twin:
     twin = _blank_twin(kind, type(module))
-    vars(twin).update(module.__getstate__(), _engine=engine)
-    twin._watch = Watch(module, twin)
+    vars(twin).update(module.__getstate__(), _engine=engine, _watch=Watch(module), _copied=plain_settings(module))
     return twin
 
 

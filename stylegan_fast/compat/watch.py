@@ -36,17 +36,12 @@ class _Index(NamedTuple):
 class Watch:
     """Over a module and all that it holds. Hooks on the module itself are not its concern: those still run."""
 
-    # A stored model may have neither.
-    types: Sequence[type] = ()
-    passed_on: Sequence[tuple[str, Any]] = ()
+    types: Sequence[type] = ()  # a stored model may have none
 
-    def __init__(self, root: nn.Module, twin: nn.Module) -> None:
-        """The twin has its own copy of the root's settings, and those are what its calls read."""
+    def __init__(self, root: nn.Module) -> None:
         self.modules = list(root.modules())
         self.types = list(map(type, self.modules))
-        self.passed_on = list(_plain_settings(root).items())
-        holders = [twin, *self.modules[1:]]
-        self.settings = [(module, key, value) for module in holders for key, value in _settings(module).items()]
+        self.settings = [(module, key, value) for module in self.modules for key, value in _settings(module).items()]
         self.expected = [value for *_, value in self.settings]
         self.tensor_names = [[*module._parameters, *module._buffers] for module in self.modules]
         self.children = [len(module._modules) for module in self.modules]
@@ -75,13 +70,6 @@ class Watch:
         empty, counted = [home for home, count in sized if not count], [home for home, count in sized if count]
         return _Index(settings, tensors, empty, counted), [count for _, count in sized if count]
 
-    def pass_on_settings(self, twin: nn.Module) -> None:
-        """Gives the twin those of the root's settings that have changed since the last call."""
-        own = vars(self.modules[0])
-        if changed := {key: own.get(key) for key, seen in self.passed_on if own.get(key) != seen}:
-            vars(twin).update(changed)
-            self.passed_on = list((dict(self.passed_on) | changed).items())
-
     def is_altered(self) -> bool:
         """Whether a module has a new hook, `forward`, class, child or setting."""
         index, counts = self.index
@@ -105,10 +93,10 @@ class Watch:
 
 
 def _settings(module: nn.Module) -> dict[str, Any]:
-    return _plain_settings(module) | module._modules | {"forward": None}
+    return plain_settings(module) | module._modules | {"forward": None}
 
 
-def _plain_settings(module: nn.Module) -> dict[str, Any]:
+def plain_settings(module: nn.Module) -> dict[str, Any]:
     return {
         key: value
         for key, value in vars(module).items()

@@ -116,21 +116,23 @@ def test_the_demo_is_small_and_keeps_its_credit_when_saved_again(path):
 
 SURGERY = {
     "torgb.weight_orig": lambda block: prune.l1_unstructured(block.torgb, "weight", 0.3),
-    "conv1.affine.0.weight": lambda block: setattr(block.conv1, "affine", nn.Sequential(block.conv1.affine)),
-    "conv1.affine.lora.weight": lambda block: block.conv1.affine.add_module("lora", nn.Linear(8, 8)),
+    "conv1.affine.bias": lambda block: setattr(block.conv1, "affine", None),
+    "conv1.affine.0.bias": lambda block: setattr(block.conv1, "affine", nn.Sequential(block.conv1.affine)),
+    "conv1.affine.lora.bias": lambda block: block.conv1.affine.add_module("lora", nn.Linear(8, 8)),
 }
 
 
 @pytest.mark.parametrize("part", SURGERY)
 def test_a_model_that_the_file_would_not_hold_is_refused(path, part):
     SURGERY[part]((G := tiny_generator()).synthesis.b16)
-    with pytest.raises(InputError, match=f"no place for the generator's synthesis.b16.{part}"):
+    with pytest.raises(InputError, match=f"differs from its config at synthesis.b16.{part}"):
         save_generator(G, path)
     assert not path.exists()
 
 
 def test_a_parametrized_weight_is_saved_as_it_is_computed(path):
     G, z = tiny_generator(), torch.randn(2, 8)
+    G.alias = G.synthesis.b4.conv0.const
     parametrizations.weight_norm(G.synthesis.b16.torgb).parametrizations.weight.original0.data.mul_(2)
     save_generator(G, path)
     assert relative_error(load(path)(z, noise_mode="const"), G(z, noise_mode="const")) < 1e-5

@@ -2,6 +2,7 @@ import copy
 import io
 import random
 import types
+import weakref
 from unittest import mock
 
 import pytest
@@ -329,3 +330,13 @@ def test_a_layer_s_new_class_is_noticed():
     model.synthesis.layer3.__class__ = type("Patched", (type(model.synthesis.layer3),), {})
     with pytest.warns(UserWarning, match="runs its own code"):
         assert not fast.synthesis._is_fused()
+
+
+def test_a_wrapped_forward_stays_fused_and_a_deleted_model_is_freed_at_once():
+    fast = sf.accelerate(standins.GenforceProgressive())
+    fast.forward = torch.no_grad()(fast.forward)
+    assert fast._is_fused()
+    del fast.forward
+    freed = weakref.ref(fast._engine)
+    del fast
+    assert freed() is None

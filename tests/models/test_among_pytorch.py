@@ -57,3 +57,16 @@ def test_batched_gradients_of_lpips_between_near_images(spatial):
         return torch.autograd.functional.jacobian(lambda x: distance(x, a + 1e-3 * change).sum((1, 2, 3)), a, **options)
 
     assert relative_error(jacobian(vectorize=True), jacobian()) < 1e-3
+
+
+def test_a_trainable_model_exported_without_gradients_gives_plain_images():
+    G, z, options = tiny_generator().requires_grad_(True), torch.randn(2, 8), {"noise_mode": "const"}
+    with torch.no_grad():
+        program = torch.export.export(G, (z,), options).module()
+    assert not program(z, **options).requires_grad
+
+
+def test_a_vectorised_jacobian_in_forward_mode():
+    D, images = random_discriminator(widths=(4, 4)).double(), torch.randn(2, 3, 8, 8).double()
+    jacobian = torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(D, images, vectorize=True, strategy="forward-mode"), jacobian(D, images))
