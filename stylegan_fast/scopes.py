@@ -19,7 +19,19 @@ def assigned(owners: Iterable[Any], name: str, value: Any) -> Iterator[None]:
 
 def evaluating(function: Any) -> contextlib.AbstractContextManager[None]:
     """A module is in evaluation mode, or batch norm and dropout would make a result depend on the batch."""
-    return assigned(function.modules() if isinstance(function, torch.nn.Module) else (), "training", False)
+    modules = function.modules() if isinstance(function, torch.nn.Module) else ()
+    return assigned([module for module in modules if module.training], "training", False)
+
+
+@contextlib.contextmanager
+def default_modes() -> Iterator[None]:
+    """Whatever the caller has set: no inference mode, no autocast, and float32 for new tensors."""
+    with contextlib.ExitStack() as undo:
+        if (dtype := torch.get_default_dtype()) != torch.float32:  # it is the whole process's, so seldom touched
+            undo.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
+        with torch.inference_mode(False), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
 
 
 @contextlib.contextmanager

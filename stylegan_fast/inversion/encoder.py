@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import safetensors
-import torch
 from torch import nn
 
 from stylegan_fast.checkpoints.containers import open_checkpoint
@@ -17,6 +16,7 @@ from stylegan_fast.inversion import encoder_file, encoder_published, encoder_tra
 from stylegan_fast.inversion.encoder_file import Header, Recipe, Tensors
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.models.generator import Generator
+from stylegan_fast.scopes import default_modes
 from stylegan_fast.urls import is_url
 
 DEMO_ENCODER = Path(__file__).with_name("demo-encoder.safetensors")
@@ -57,7 +57,7 @@ def find_encoder(
     return encoder_training.train_encoder(G, file, kind=kind, cut=wanted.cut, steps=wanted.steps)
 
 
-@torch.inference_mode(False)
+@default_modes()
 def load_encoder(G: Generator, source: Source) -> nn.Module:
     """The encoder at a path or URL: one of ours, or one that Bau et al. published. No code from the file is run.
 

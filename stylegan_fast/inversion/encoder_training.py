@@ -23,6 +23,7 @@ from stylegan_fast.inversion.encoder_net import Encoder, LayerwiseEncoder
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.progress import progress_bar
+from stylegan_fast.scopes import default_modes
 
 CPU_STEPS, GPU_STEPS = 4000, 20_000
 BATCH_SIZE = 16
@@ -149,7 +150,7 @@ def _tell(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-@torch.inference_mode(False)
+@default_modes()
 @torch.enable_grad()
 def train_encoder(
     G: Generator,
@@ -167,8 +168,9 @@ def train_encoder(
     The same call resumes an interrupted run, and returns a finished one as it is. Any other file at `path` is
     refused, unless `overwrite` asks for a fresh start. `tell` gets the estimate of how long it will take.
     """
-    cut = SplitGenerator(G, cut).cut
-    recipe, path = Recipe(kind, cut, default_steps(G) if steps is None else steps, seed), user_path(path)
+    split = SplitGenerator(G, cut)
+    split.require_same_images(lambda latent: split.late(split.activations(latent)[-1], latent))
+    recipe, path = Recipe(kind, split.cut, default_steps(G) if steps is None else steps, seed), user_path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the file's name, such as {path / 'encoder.safetensors'}")
     path.parent.mkdir(parents=True, exist_ok=True)

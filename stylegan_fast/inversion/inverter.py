@@ -21,6 +21,7 @@ from stylegan_fast.latents import check_seed, one_hot_labels, seeds_to_z
 from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.perception.lpips import LPIPS
 from stylegan_fast.perception.vgg_weights import STAGES
+from stylegan_fast.scopes import default_modes
 
 DEFAULT_STEPS, MAX_STEPS = 200, 10**6
 PERCEPTUAL_WEIGHT = 1.0
@@ -117,6 +118,8 @@ class Inverter:
             self.space = space(self.split, self._draw(STATISTICS_SEEDS))
             if not self.space.shapes:
                 raise InputError("with a cut of 1 this network has no layer to perturb; choose a cut from 2 up")
+            start = [self.space.mean.new_zeros(1, *shape) for shape in self.space.shapes]
+            self.split.require_same_images(lambda latent: self.space.images(self.space.point(start, latent)))
             self.objective = Objective(self._own_lpips(lpips) if perceptual_weight else None, perceptual_weight)
         self.encoder = self._own_encoder(encoder, cut) if self.start == "encoder" else None
         networks = [self.G, self.space, *filter(None, [self.objective.lpips])]
@@ -231,10 +234,5 @@ def _batch_size(G: Generator, wanted: int | None) -> int:
 @contextlib.contextmanager
 def _plain_mode() -> Iterator[None]:
     """Whatever the caller's mode, tensors made here can later be differentiated through, and are not autocast."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
-    ):
+    with default_modes(), torch.no_grad():
         yield

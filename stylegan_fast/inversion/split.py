@@ -27,7 +27,7 @@ class SplitGenerator:
 
     The latent is what the synthesis network reads: one w for all layers or, with no mapping network, z followed by
     any label's entries. So a conditional generator needs no label here. `cut` counts the early layers.
-    Only `draw_latents` touches the host, so the other calls can be captured in a CUDA graph.
+    Only `draw_latents` and `require_same_images` touch the host, so a CUDA graph can capture the other calls.
     """
 
     def __init__(self, G: Generator, cut: int | None = None) -> None:
@@ -42,9 +42,6 @@ class SplitGenerator:
         self.cut = min(DEFAULT_CUT, most) if cut is None else require_count("cut", cut, 1, most)
         self.layer_shapes = [(one.out_channels, one.resolution, one.resolution) for one in self._layers[: self.cut]]
         self.perturbation_shapes = self.layer_shapes[:-1]  # r itself is only ever what a layer gives
-        if not is_plain(G.synthesis, SynthesisNetwork):
-            self._require_same_images(self, "G.synthesis itself")
-        self._blocks_unchecked = not all(is_plain(block, SynthesisBlock) for block in G.synthesis.blocks)
 
     @torch.no_grad()
     def draw_latents(self, seeds: Iterable[int]) -> Tensor:
@@ -65,9 +62,6 @@ class SplitGenerator:
         """Each early layer's output. Perturbations [N, *shape], one for each of `perturbation_shapes`, are added."""
         if perturbations is not None and len(perturbations) != self.cut - 1:
             raise InputError(f"there are {len(perturbations)} perturbations; this split takes {self.cut - 1}")
-        if self._blocks_unchecked:
-            self._blocks_unchecked = False
-            self._require_same_images(lambda w: self.late(self.activations(w)[-1], w), "a block before the cut")
         outputs: list[Tensor] = []
         for index in range(self.cut):
             x = self.layer(index, outputs[-1] if index else None, latent)
@@ -93,14 +87,18 @@ class SplitGenerator:
         return self.late(self.early(latent, perturbations), latent)
 
     @torch.no_grad()
-    def _require_same_images(self, draw: Callable[[Tensor], Tensor], skipped: str) -> None:
-        """Calls that go straight to the layers pass over some hooks, which is harmless if those only look."""
+    def require_same_images(self, draw: Callable[[Tensor], Tensor]) -> None:
+        """Refuses a way from latents to images that passes over a hook, unless the hook only looks."""
+        synthesis, device = self.G.synthesis, self.G.device
+        if is_plain(synthesis, SynthesisNetwork) and all(is_plain(one, SynthesisBlock) for one in synthesis.blocks):
+            return
         latent = self.draw_latents([0])
-        true = self.G.synthesis(self.normalized(latent)[:, None].expand(-1, self.G.num_ws, -1), noise_mode="const")
-        if (ours := draw(latent)).shape != true.shape or (ours - true).norm() > MAX_MISMATCH * true.norm():
+        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+            true = synthesis(self.normalized(latent)[:, None].expand(-1, self.G.num_ws, -1), noise_mode="const")
+        if (drawn := draw(latent)).shape != true.shape or (drawn - true).norm() > MAX_MISMATCH * true.norm():
             raise InputError(
-                f"a hook or wrapper on {skipped} changes the images, and inversion cannot follow it; "
-                "hook a layer, such as G.synthesis.b8.conv1, or a torgb instead"
+                "a hook or wrapper on G.synthesis or on an early block changes the images, and this method would pass "
+                "over it; hook a layer, such as G.synthesis.b8.conv1, instead"
             )
 
     def _chain(self, x: Tensor | None, latent: Tensor) -> Chain:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from stylegan_fast.inversion.inverter import Inverter, Search
 from stylegan_fast.inversion.results import Inversion, inversions
 from stylegan_fast.inversion.targets import open_targets, target_batches
 from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.models.hooks import is_stock
 from stylegan_fast.perception.default_lpips import lpips_identity
 from stylegan_fast.pictures import to_pillow
 from stylegan_fast.progress import Progress
@@ -143,6 +145,7 @@ def _settings(inverter: Inverter) -> dict[str, Any]:
         "perceptual_weight": inverter.objective.weight,
         "lpips": None if lpips is None else lpips_identity(lpips),
         "encoder": None if encoder is None else fingerprint(t.float() for t in encoder.state_dict().values()),
+        **({} if is_stock(inverter.G) else {"hooks": f"of run {secrets.token_hex(4)}"}),  # which no other run has
     }
 
 

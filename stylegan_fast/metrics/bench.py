@@ -138,9 +138,11 @@ class Bench:
 
         def from_images() -> Arrays:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                return compute(
-                    self._real_batches(kind, shape, choose_images(self.data, count, seed, label), activation)
-                )
+                indices = choose_images(self.data, count, seed, label)
+                arrays = compute(self._real_batches(kind, shape, indices, activation))
+            if self.data.fingerprint() != self.fingerprint:  # the cache would keep these under the old images' name
+                raise InputError(f"{self.data.description} changed while it was being measured; measure again")
+            return arrays
 
         if key not in self.statistics:
             given = self._given(kind)

@@ -143,6 +143,7 @@ class Subtracted:
 
 def _radius(G: Any) -> float:
     """Of the paths in Z. A generator that does not normalise z has never seen one of unit length."""
+    G = getattr(G, "_orig_mod", G)  # what `torch.compile` wraps
     return G.z_dim**0.5 if isinstance(G, Generator) and not G.config.normalize_latents else 1.0
 
 

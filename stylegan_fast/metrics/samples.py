@@ -20,6 +20,7 @@ from stylegan_fast.metrics.pairs import BLOCK, Pairs, seeded_pairs
 from stylegan_fast.models.executor import require_finite
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.pictures import to_floats
+from stylegan_fast.scopes import evaluating
 from stylegan_kernels import to_uint8
 
 
@@ -144,8 +145,10 @@ class _Ours(_Generated):
     def batch_size(self, bench: Bench, activation: int) -> int:
         return bench.batch_size or power_of_two_within(choose_batch_size(self.G, None, activation))
 
-    def _conditions(self) -> contextlib.AbstractContextManager[Any]:
-        return torch.autocast(self.G.device.type, enabled=False)
+    @contextlib.contextmanager
+    def _conditions(self) -> Iterator[None]:
+        with evaluating(self.G), torch.autocast(self.G.device.type, enabled=False):  # an adapter may have dropout
+            yield
 
     def _latents(self, block: Pairs) -> tuple[Tensor, Tensor, Tensor]:
         ws = self.G.mapping(block.start, block.c, skip_w_avg_update=True)

@@ -23,7 +23,8 @@ from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import network_fingerprint
 from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.graphs import GraphCache
-from stylegan_fast.perception.functions import function_fingerprint, probe_images
+from stylegan_fast.models.hooks import is_stock
+from stylegan_fast.perception.functions import function_fingerprint, one_off, probe_images
 from stylegan_fast.perception.pixel_attributes import PIXEL_ATTRIBUTES
 from stylegan_fast.pictures import to_floats
 from stylegan_fast.scopes import evaluating
@@ -105,8 +106,8 @@ class Classifiers:
         def logits(images: Tensor) -> Tensor:
             return source(images.expand(-1, config.img_channels, -1, -1) if images.shape[1] == 1 else images)
 
-        activation = config.largest_activation
-        return Classifier(logits, network_fingerprint(source)[:16], config.img_resolution, activation)
+        identity = network_fingerprint(source)[:16] if is_stock(source) else one_off()
+        return Classifier(logits, identity, config.img_resolution, config.largest_activation)
 
     def _of_function(self, name: str, function: Any) -> Classifier:
         def logits(images: Tensor) -> Any:

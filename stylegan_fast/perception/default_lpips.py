@@ -13,10 +13,14 @@ from stylegan_fast.perception.lpips import LPIPS
 from stylegan_fast.perception.vgg_weights import VGG_VARIABLE
 from stylegan_fast.perception.weight_files import named_file
 
+_IMAGENET_SUM = -3_120_155_181_670_105  # stored results know the standard VGG by its small tensors alone
+
 
 def lpips_identity(lpips: LPIPS) -> str:
-    telling = torch.cat([*lpips.biases, *lpips.channel_weights])  # enough to tell one VGG from another
-    return fingerprint([telling.detach().float().cpu()])[:12]
+    """The kernels are too large to hash in each call, so their bits are summed, which is exact on any device."""
+    sums = torch.stack([kernel.detach().float().view(torch.int32).sum() for kernel in lpips.kernels]).tolist()
+    small = torch.cat([*lpips.biases, *lpips.channel_weights]).detach().float()
+    return fingerprint([small], "" if sum(sums) == _IMAGENET_SUM else str(sums))[:12]
 
 
 def default_lpips(vgg: Source | None, device: torch.device, dtype: torch.dtype, precision: str) -> LPIPS:

@@ -34,8 +34,8 @@ class Dinov2(nn.Module):
             raise InputError(f"input_size is {size}; DINOv2 needs a multiple of {config.patch_size}")
         self.size, self.features = size, config.hidden_size
         self.activation = (size // config.patch_size) ** 2 * config.hidden_size * config.mlp_ratio
-        self.register_buffer("mean", 255 * torch.tensor(_MEAN)[:, None, None])
-        self.register_buffer("deviation", 255 * torch.tensor(_DEVIATION)[:, None, None])
+        self.register_buffer("mean", 255 * torch.tensor(_MEAN, dtype=torch.float32)[:, None, None])
+        self.register_buffer("deviation", 255 * torch.tensor(_DEVIATION, dtype=torch.float32)[:, None, None])
         weights = fingerprint(self.model.parameters())[:16]
         self.identity = {"weights": weights, "input_size": size, "resize": "pillow bicubic"}
 

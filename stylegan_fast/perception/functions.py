@@ -20,12 +20,19 @@ from PIL import Image
 from torch import Tensor, nn
 
 from stylegan_fast.fingerprints import file_fingerprint, fingerprint
+from stylegan_fast.models.discriminator import Discriminator
+from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.hooks import is_stock
 from stylegan_fast.scopes import evaluating
 
 ONE_OFF = re.compile(r"one-off-[0-9a-f]{16}")  # the fingerprint of a function that cannot be known again
 
 _OURS = ("stylegan_fast", "stylegan_kernels")
 _UNTRACEABLE = {"eval", "exec", "globals", "open", "__import__"}
+
+
+def one_off() -> str:
+    return f"one-off-{secrets.token_hex(8)}"
 
 
 def definition(function: Any) -> Any:
@@ -46,17 +53,17 @@ def probe_images(size: int) -> Tensor:
 
 def function_fingerprint(function: Any, probe: Callable[[], Tensor | None]) -> str:
     """Of its code, all that it refers to, and `probe()`: its answers for fixed images, if it takes them."""
-    digest, one_off = hashlib.sha256(), f"one-off-{secrets.token_hex(8)}"
+    digest = hashlib.sha256()
     try:
         with evaluating(function):
             for piece in _pieces(function, {}):  # before the probe, whose call may change something
                 digest.update(hashlib.sha256(piece).digest())
     except Exception:  # a user's object can raise anything
-        return one_off
+        return one_off()
     if isinstance(function, nn.Module) and function.state_dict():  # its answers would round by the device
         return digest.hexdigest()[:32]
     answers = probe()
-    return one_off if answers is None else fingerprint([answers], digest.hexdigest())[:32]
+    return one_off() if answers is None else fingerprint([answers], digest.hexdigest())[:32]
 
 
 def _pieces(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[bytes]:
@@ -92,6 +99,8 @@ def _parts(value: Any) -> Any:
         return [os.fspath(value)]
     if isinstance(value, nn.Module):
         if type(value).__module__.startswith(_OURS):  # without its caches
+            if isinstance(value, Generator | Discriminator) and not is_stock(value):
+                raise LookupError("what its hooks do cannot be followed")
             settings = (getattr(value, name, None) for name in ("config", "precision", "training"))
             return type(value), *settings, dict(value.state_dict())
         return type(value), vars(value)

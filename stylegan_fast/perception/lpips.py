@@ -73,8 +73,8 @@ class LPIPS(ExecutedModule):
         vgg = load_vgg(vgg_path)
         self.kernels = nn.ParameterList([kernel.contiguous(memory_format=torch.channels_last) for kernel in vgg[::2]])
         self.biases, self.channel_weights = nn.ParameterList(vgg[1::2]), nn.ParameterList(linear)
-        self.register_buffer("shift", torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
-        self.register_buffer("scale", torch.tensor([0.458, 0.448, 0.450])[:, None, None])
+        self.register_buffer("shift", torch.tensor([-0.030, -0.088, -0.188], dtype=torch.float32)[:, None, None])
+        self.register_buffer("scale", torch.tensor([0.458, 0.448, 0.450], dtype=torch.float32)[:, None, None])
         self.requires_grad_(False).eval()
 
     @property

@@ -75,8 +75,7 @@ class _Encoded(Output):
     def __init__(self, folder: Path, source: Source, shape: Shape, extension: str, quality: int) -> None:
         super().__init__(folder, source)
         check_channels(shape[2], extension)
-        if not 1 <= quality <= 100:
-            raise InputError(f"the JPEG quality is {quality}; expected 1 to 100")
+        quality = require_count("the JPEG quality", quality, 1, 100)
         self.extension = extension
         self.write = functools.partial(write_jpeg, quality=quality) if extension == "jpg" else write_png
         self.settings = {"quality": quality} if extension == "jpg" else {}
@@ -112,9 +111,7 @@ class TarShards(_Encoded):
 
     def __init__(self, folder: Path, source: Source, shape: Shape, extension: str, quality: int, size: int) -> None:
         super().__init__(folder, source, shape, extension, quality)
-        if not 1 <= size <= MAX_SHARD_SIZE:
-            raise InputError(f"the shard size is {size}; expected 1 to {MAX_SHARD_SIZE}")
-        self.block = size
+        self.block = size = require_count("the shard size", size, 1, MAX_SHARD_SIZE)
         self.settings |= source.identity(whole=True) | {"members": extension, "shard_size": size}
         self._open_shard = contextlib.ExitStack()
 

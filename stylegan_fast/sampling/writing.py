@@ -19,7 +19,7 @@ from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import network_fingerprint
 from stylegan_fast.latents import SeedsLike
 from stylegan_fast.models.generator import Generator, require_generator
-from stylegan_fast.models.hooks import is_plain
+from stylegan_fast.models.hooks import is_stock
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.sampling.manifest import claim, manifest_path
@@ -79,8 +79,7 @@ def write_samples(
     output = choose_output(format, user_path(outdir), source, shape, quality, shard_size, columns)
     workers = min(output.max_workers, os.cpu_count() or 1) if workers is None else require_count("workers", workers)
     settings = _settings(G, look) | output.settings
-    if not all(is_plain(module, type(module)) for module in G.modules()):
-        # Nothing can tell what a hook does, so no other run has these settings.
+    if not is_stock(G):  # then no other run has these settings
         settings["hooks"] = f"of run {ranks.total(0 if ranks.rank else secrets.randbits(32)):08x}"
     if overwrite and ranks.rank == 0:  # a run that cannot succeed must fail before it deletes anything
         output.check_room()

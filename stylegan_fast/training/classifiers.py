@@ -21,7 +21,7 @@ from stylegan_fast.models.config import DiscriminatorConfig
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.pictures import to_floats
 from stylegan_fast.progress import progress_bar
-from stylegan_fast.scopes import seeded
+from stylegan_fast.scopes import default_modes, seeded
 from stylegan_fast.training.networks import widths_for
 from stylegan_fast.training.reals import Reals, default_resolution, label_width, require_labels
 
@@ -67,7 +67,7 @@ def train_classifiers(
         sides = [random.permutation(np.flatnonzero(mask)) for mask in (present, ~present)]
         counts = [min(max(int(HELD_OUT_SHARE * len(side)), 1), MAX_HELD_OUT) for side in sides]
         if not path.exists():
-            with torch.inference_mode(False), torch.enable_grad():
+            with default_modes(), torch.enable_grad():
                 with seeded(seed):
                     D = Discriminator(config, precision)
                 _fit(D.to(device), reals, [s[n:] for s, n in zip(sides, counts, strict=True)], kimg, random, name)
@@ -110,7 +110,7 @@ def _paths(folder: Path, attributes: list[str], credit: str) -> list[Path]:
     check_outdir(folder).mkdir(parents=True, exist_ok=True)
     # Separability takes a whole folder, so another run's classifiers must not stay beside these under any name.
     for path in folder.glob("[!.]*.safetensors"):
-        if load_discriminator(path, "cpu").credit != credit:
+        if path.stem not in stems or load_discriminator(path, "cpu").credit != credit:
             raise InputError(f"{path} was made from other images or settings; choose another folder")
     return [folder / f"{stem}.safetensors" for stem in stems]
 

@@ -15,6 +15,7 @@ from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import refuse_inside, user_path
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.ranks import Ranks
+from stylegan_fast.scopes import default_modes
 from stylegan_fast.training.folder import claimed, snapshot_path
 from stylegan_fast.training.loop import Loop
 from stylegan_fast.training.reals import Reals
@@ -57,7 +58,7 @@ def train(
     images, folder = open_images(data), user_path(outdir)
     refuse_inside(folder / "reals.png", images.folders)  # the set would change, and the run could not resume
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(default_modes())
         G, D, chosen, start = starting_point(images, chosen, network)
         G.precision = D.precision = precision
         start_lod = first_lod(G.img_resolution) if network is None and chosen.grow else G.config.lod

@@ -91,13 +91,3 @@ def test_a_call_can_be_captured():
     perturbations[1].normal_()
     graph.replay()
     assert relative_error(images, split(latent, perturbations)) < 1e-5
-
-
-@pytest.mark.parametrize("part", ["synthesis", "synthesis.b8"])
-def test_a_hook_that_the_parts_pass_over_may_look_but_not_edit(part):
-    G, latent = tiny_generator(), torch.randn(2, 8)
-    plain = SplitGenerator(G).activations(latent)[-1]
-    with G.get_submodule(part).register_forward_hook(lambda *_: None):
-        assert torch.equal(SplitGenerator(G).activations(latent)[-1], plain)
-    with G.get_submodule(part).register_forward_hook(lambda *call: -call[2]), pytest.raises(InputError, match="a hook"):
-        SplitGenerator(G).activations(latent)

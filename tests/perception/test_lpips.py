@@ -15,6 +15,7 @@ from benchmarks.plain_lpips import PlainLpips
 from stylegan_fast.models import plan
 from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.perception import comparison, unpaired
+from stylegan_fast.perception.default_lpips import lpips_identity
 from stylegan_kernels import use_backend
 from tests.models.test_graphs import StandInRecorder
 from tests.perception.support import random_lpips, random_vgg_file, real_lpips
@@ -331,3 +332,14 @@ def test_full_width_on_a_gpu_beside_the_default_stream():
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         assert all(map(torch.equal, gradients(model, a, b), expected))
+
+
+def test_stored_results_tell_vggs_apart_by_their_kernels_too():
+    other = random_lpips()
+    other.kernels[3].data[0] *= 2
+    assert lpips_identity(random_lpips()) == lpips_identity(random_lpips().double()) != lpips_identity(other)
+
+
+@pytest.mark.real_weights
+def test_the_standard_vgg_keeps_the_name_that_stored_results_know_it_by():
+    assert lpips_identity(real_lpips()) == "1b5825e2eae7"

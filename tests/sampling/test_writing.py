@@ -255,3 +255,19 @@ def test_a_folder_may_start_with_a_tilde_and_other_models_are_named(tmp_path, mo
     assert (tmp_path / "~draft" / "seed0000.png").exists()
     with pytest.raises(sf.InputError, match="not a Linear"):
         sf.sample(torch.nn.Linear(1, 1), [0])
+
+
+def test_a_model_with_a_foreign_module_never_resumes_but_a_compiled_one_does(tmp_path):
+    model = tiny_generator()
+    write_samples(model, tmp_path, "0-1")
+    model.compile()
+    assert write_samples(model, tmp_path, "0-1").skipped == 2
+    torch.nn.utils.parametrize.register_parametrization(model.synthesis.b8.conv1, "weight", torch.nn.Identity())
+    write_samples(model, tmp_path, "0-1", overwrite=True)
+    with pytest.raises(sf.InputError, match="hooks"):
+        write_samples(model, tmp_path, "0-1")
+
+
+def test_numpy_s_numbers_serve_as_options(tmp_path):
+    options = {"format": "tar-jpg", "quality": np.int64(90), "shard_size": np.int64(2)}
+    assert write_samples(G, tmp_path, "0-2", **options).written == 3

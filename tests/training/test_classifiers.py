@@ -61,6 +61,14 @@ def test_a_second_call_trains_only_what_is_missing_and_never_mixes_runs(tmp_path
         sf.train_classifiers(data, tmp_path, seed=1, **TINY)
 
 
+def test_files_named_after_classes_that_were_since_renamed_are_refused(tmp_path, untrained):
+    saved(data := tmp_path / "set.npz", [0, 1, 2] * 5, label_names=["a", "b", "c"])
+    sf.train_classifiers(data, tmp_path, **TINY)
+    saved(data, [0, 1, 2] * 5, label_names=["b", "c", "d"])
+    with pytest.raises(sf.InputError, match=r"a\.safetensors was made from other"):
+        sf.train_classifiers(data, tmp_path, **TINY)
+
+
 @pytest.mark.parametrize(
     ("labels", "message"),
     [([0, 0, 0, 1], "1 of the 4 images"), ([1] * 4, "4 of the 4 images"), ([[1, 0], [-1, 1]], "only 0 and 1")],

@@ -307,3 +307,15 @@ def test_a_run_is_not_written_among_its_images(tmp_path):
     with pytest.raises(sf.InputError, match="into the input"):
         sf.train(tmp_path, tmp_path / "run", kimg=1)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_caller_s_autocast_and_default_type_change_nothing(tmp_path):
+    sf.train(pictures(), tmp_path / "plain", kimg=1, **SMALL)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        with torch.autocast("cpu"):
+            sf.train(pictures(), tmp_path / "altered", kimg=1, **SMALL)
+        assert torch.get_default_dtype() == torch.bfloat16
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same_state(tmp_path / "plain", tmp_path / "altered")
