@@ -1,6 +1,7 @@
 """A whole training step at full resolution: both updates, R1 on the reals, Adam and the averaged generator."""
 
 import copy
+import statistics
 from unittest import mock
 
 import pytest
@@ -89,16 +90,23 @@ def test_training_step(measure, model, batch, route):
         def run():
             ours.step(Batch(images), Moment(0.0, size, batch, RATE))
 
-        def check(_):
+        def errors():
+            """Ours and, on a CPU, eager's, on one more step's latents."""
             drawn, draw = [], ours._draw
             with mock.patch.object(ours, "_draw", lambda *given: drawn.append(draw(*given)) or drawn[-1]):
                 run()
             layers = {"G": ours.G.synthesis.layers, "D": conv_layers(ours.D)[:-1]}
             latents, plain = torch.stack([draws.z for draws in drawn]), PlainTrainer(G, D, torch.float32)
             found = error([last_gradients(ours.optimizers[name], layers[name]) for name in "GD"], latents)
-            if not GPU:  # how many units float32 moves across a kink depends on the draw, so eager sets the bound
-                plain.step(images, latents)
-                assert found <= max(3e-3, 2 * error(plain.gradients(), latents))
-            return found
+            if GPU:
+                return found, None
+            plain.step(images, latents)
+            return found, error(plain.gradients(), latents)
+
+        def check(_):
+            found, eager = zip(*[errors() for _ in range(1 if GPU else 5)], strict=True)
+            if not GPU:  # one unit on a kink can move a draw by 2e-2, even in float64. A fault would move them all.
+                assert statistics.median(found) <= max(3e-3, 2 * statistics.median(eager))
+            return max(found)
 
     measure(Case("Training", f"{model}, batch {batch}"), Route(run, check, GRADIENT_TOLERANCE, batch), memory=True)
