@@ -34,6 +34,11 @@ def default_modes() -> Iterator[None]:
             yield
 
 
+def random_state_kept(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """That of the CPU and of `device` is put back afterwards."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Networks made inside are on the CPU and depend on `seed` alone. The caller's random state is kept."""

@@ -50,7 +50,7 @@ class LatentSpace(nn.Module):
 
     def ws(self, point: Point) -> Tensor:
         """The latents as `G.synthesis` takes them."""
-        return self.split.normalized(point.latents)[:, None].repeat(1, self.split.G.num_ws, 1)
+        return self.split.ws(point.latents)
 
     def penalty(self, variables: Sequence[Tensor]) -> Tensor | float:
         return 0.0

@@ -15,6 +15,7 @@ from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.layers import Chain, SynthesisBlock
 from stylegan_fast.models.noise import Noise
 from stylegan_fast.models.synthesis import SynthesisNetwork
+from stylegan_fast.scopes import random_state_kept
 from stylegan_kernels.deferred import pixel_norm
 
 DEFAULT_CUT = 4  # after the 8x8 layers
@@ -54,6 +55,10 @@ class SplitGenerator:
         """The latent as the layers read it: Progressive GAN ignores the length of z."""
         return pixel_norm(latent) if self.on_sphere else latent
 
+    def ws(self, latent: Tensor) -> Tensor:
+        """The latent as `G.synthesis` takes it."""
+        return self.normalized(latent)[:, None].repeat(1, self.G.num_ws, 1)
+
     def layer(self, index: int, x: Tensor | None, latent: Tensor) -> Tensor:
         """The output of one layer, after any AdaIN. Layer 0 takes None for `x`."""
         return self._layers[index](x, self.normalized(latent), FROZEN_NOISE)
@@ -89,12 +94,12 @@ class SplitGenerator:
     @torch.no_grad()
     def require_same_images(self, draw: Callable[[Tensor], Tensor]) -> None:
         """Refuses a way from latents to images that passes over a hook, unless the hook only looks."""
-        synthesis, device = self.G.synthesis, self.G.device
+        synthesis = self.G.synthesis
         if is_plain(synthesis, SynthesisNetwork) and all(is_plain(one, SynthesisBlock) for one in synthesis.blocks):
             return
         latent = self.draw_latents([0])
-        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-            true = synthesis(self.normalized(latent)[:, None].expand(-1, self.G.num_ws, -1), noise_mode="const")
+        with random_state_kept(self.G.device):
+            true = synthesis(self.ws(latent), noise_mode="const")
         if (drawn := draw(latent)).shape != true.shape or (drawn - true).norm() > MAX_MISMATCH * true.norm():
             raise InputError(
                 "a hook or wrapper on G.synthesis or on an early block changes the images, and this method would pass "

@@ -18,7 +18,7 @@ from stylegan_fast.fingerprints import fingerprint
 from stylegan_fast.models.arguments import as_tensor
 from stylegan_fast.models.executor import Executor
 from stylegan_fast.models.synthesis import SynthesisNetwork
-from stylegan_fast.scopes import assigned, evaluating
+from stylegan_fast.scopes import assigned, evaluating, random_state_kept
 from stylegan_fast.strict import strict_float32
 from stylegan_kernels import use_backend
 
@@ -68,7 +68,7 @@ class AnyGenerator:
         """In evaluation mode and true float32. Modes, settings and the random state are put back afterwards."""
         executors = [getattr(module, "executor", None) for module in self.modules]
         with (
-            torch.random.fork_rng([] if self.device.type == "cpu" else [self.device], device_type=self.device.type),
+            random_state_kept(self.device),
             strict_float32(self.device),
             evaluating(self.G),
             assigned(self.noise_switches, "randomize_noise", self.noise_mode == "random"),
