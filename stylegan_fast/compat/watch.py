@@ -1,8 +1,10 @@
 """Noticing, in microseconds, that someone has changed a module that fused calls pass over."""
 
 import functools
+import inspect
+import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -33,14 +35,37 @@ class _Index(NamedTuple):
     counted: list[dict[Any, Any]]
 
 
+class _Methods:
+    """Those of some classes, as they are now. A stored model takes them as they are when it is loaded."""
+
+    def __init__(self, classes: Iterable[type]) -> None:
+        self.classes = list(dict.fromkeys(classes))
+        generic = set(dir(nn.Module)) - {"forward"}
+        methods = [(cls, name) for cls in self.classes for name, _ in inspect.getmembers(cls, inspect.isfunction)]
+        self.owners = [cls for cls, name in methods if name not in generic]
+        self.names = [name for _, name in methods if name not in generic]
+        self.expected = list(map(getattr, self.owners, self.names))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Methods":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Methods, (self.classes,)
+
+    def are_patched(self) -> bool:
+        return list(map(getattr, self.owners, self.names, itertools.repeat(None))) != self.expected
+
+
 class Watch:
     """Over a module and all that it holds. Hooks on the module itself are not its concern: those still run."""
 
-    types: Sequence[type] = ()  # a stored model may have none
+    types: Sequence[type] = ()  # a stored model may have neither
+    methods = _Methods(())
 
     def __init__(self, root: nn.Module) -> None:
         self.modules = list(root.modules())
         self.types = list(map(type, self.modules))
+        self.methods = _Methods(self.types)
         self.settings = [(module, key, value) for module in self.modules for key, value in _settings(module).items()]
         self.expected = [value for *_, value in self.settings]
         self.tensor_names = [[*module._parameters, *module._buffers] for module in self.modules]
@@ -71,13 +96,14 @@ class Watch:
         return _Index(settings, tensors, empty, counted), [count for _, count in sized if count]
 
     def is_altered(self) -> bool:
-        """Whether a module has a new hook, `forward`, class, child or setting."""
+        """Whether a module has a new hook, method, class, child or setting."""
         index, counts = self.index
         return (
             any(index.empty)
             or list(map(len, index.counted)) != counts
             or list(index.settings.values()) != self.expected
             or any(map(operator.is_not, map(type, self.modules), self.types))
+            or self.methods.are_patched()
         )
 
     def has_new_tensors(self) -> bool:

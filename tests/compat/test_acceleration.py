@@ -332,6 +332,16 @@ def test_a_layer_s_new_class_is_noticed():
         assert not fast.synthesis._is_fused()
 
 
+def test_a_method_patched_on_a_class_takes_effect_while_it_is_there(monkeypatch):
+    _, fast = pair(standins.Genforce)
+    monkeypatch.setattr(standins.NoiseHolder, "forward", lambda self, x: x)
+    for patched in (fast, copy.deepcopy(fast)):
+        with pytest.warns(UserWarning, match="runs its own code"):
+            assert not patched.synthesis._is_fused()
+    monkeypatch.undo()
+    assert fast.synthesis._is_fused()
+
+
 def test_a_wrapped_forward_stays_fused_and_a_deleted_model_is_freed_at_once():
     fast = sf.accelerate(standins.GenforceProgressive())
     fast.forward = torch.no_grad()(fast.forward)
