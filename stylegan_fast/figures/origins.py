@@ -13,8 +13,9 @@ from torch import Tensor
 
 from stylegan_fast.figures.drawing import few_seeds
 from stylegan_fast.figures.sheet import require_few
+from stylegan_fast.halves import require_generator
 from stylegan_fast.latents import SeedsLike, seeds_to_z
-from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.models.generator import Generator
 from stylegan_fast.sampling.sources import load_latents
 from stylegan_fast.sampling.stream import Look
 

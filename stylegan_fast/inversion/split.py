@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_fast.errors import InputError, require_count
+from stylegan_fast.halves import differ, require_generator
 from stylegan_fast.latents import labels_of_seeds, seeds_to_z
 from stylegan_fast.models.fusion import Inputs
-from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.models.generator import Generator
 from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.layers import Chain, SynthesisBlock
 from stylegan_fast.models.noise import Noise
@@ -20,7 +21,6 @@ from stylegan_kernels.deferred import pixel_norm
 
 DEFAULT_CUT = 4  # after the 8x8 layers
 FROZEN_NOISE = Noise(stored=True)
-MAX_MISMATCH = 1e-2  # between two routes to one image; rounding to float16 gives 3e-3 each
 
 
 class SplitGenerator:
@@ -100,7 +100,7 @@ class SplitGenerator:
         latent = self.draw_latents([0])
         with random_state_kept(self.G.device):
             true = synthesis(self.ws(latent), noise_mode="const")
-        if (drawn := draw(latent)).shape != true.shape or (drawn - true).norm() > MAX_MISMATCH * true.norm():
+        if differ(draw(latent), true):
             raise InputError(
                 "a hook or wrapper on G.synthesis or on an early block changes the images, and this method would pass "
                 "over it; hook a layer, such as G.synthesis.b8.conv1, instead"

@@ -15,8 +15,10 @@ from torch.utils._pytree import tree_map_only
 
 from stylegan_fast.errors import InputError
 from stylegan_fast.fingerprints import fingerprint
+from stylegan_fast.halves import part_of, require_only_halves, trial_inputs
 from stylegan_fast.models.arguments import as_tensor
 from stylegan_fast.models.executor import Executor
+from stylegan_fast.models.generator import Generator
 from stylegan_fast.models.synthesis import SynthesisNetwork
 from stylegan_fast.scopes import assigned, evaluating, random_state_kept
 from stylegan_fast.strict import strict_float32
@@ -62,6 +64,8 @@ class AnyGenerator:
         has_stored_noise = "randomize_noise" in names or self.noise_switches
         if not (noise_mode == "random" or "noise_mode" in names or (noise_mode == "const" and has_stored_noise)):
             raise InputError(f"this generator has no way to be asked for noise_mode {noise_mode!r}; use 'random'")
+        if all(isinstance(part, nn.Module) for part in (G, self.mapping, self.synthesis)):
+            self._require_only_halves()
 
     @contextlib.contextmanager
     def strictly(self) -> Iterator[None]:
@@ -101,15 +105,18 @@ class AnyGenerator:
         elif w.ndim == 2 and hasattr(truncation, "num_layers"):
             # genforce and InterFaceGAN leave it to their truncation, which is skipped, to repeat w.
             arguments = [w.unflatten(1, (-1, truncation.w_space_dim)).expand(-1, truncation.num_layers, -1)]
-        images = self.synthesis(*arguments, **options)
-        if isinstance(images, Mapping):
-            images = images.get("image")
-        elif isinstance(images, tuple | list):
-            images = images[0]
+        images = part_of(self.synthesis(*arguments, **options), "image")
         if not (isinstance(images, Tensor) and images.ndim == 4 and images.dtype in (torch.float32, torch.float64)):
             got = f"{images.dtype} {list(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
             raise InputError(f"the generator returns {got}; expected float32 images [N, C, H, W], about -1 to 1")
         return images
+
+    def _require_only_halves(self) -> None:
+        G = uncompiled(self.G)  # a compiled call would not run new hooks
+        z, c = trial_inputs(self.z_dim, self.c_dim)
+        inputs = z.to(self.dtype).to(self.device), *self._label(c)
+        with self.strictly():
+            require_only_halves(G, self.mapping, self.synthesis, *inputs, may_truncate=not isinstance(G, Generator))
 
     def _label(self, c: Tensor) -> list[Tensor]:
         return [c.to(self.dtype).to(self.device)] if self.takes_label else []
@@ -130,6 +137,11 @@ def described_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
     shown = {name: tree_map_only((Tensor, np.ndarray), hashed, value) for name, value in options.items()}
     return {"synthesis_options": {name: repr(value) for name, value in shown.items()}}
+
+
+def uncompiled(module: Any) -> Any:
+    """What `torch.compile` wraps."""
+    return getattr(module, "_orig_mod", module)
 
 
 def _unwrapped(G: Any) -> Callable[..., Any]:
@@ -153,7 +165,7 @@ def _in_float32(G: Any) -> Any:
 
 
 def _parameters(function: Any) -> Mapping[str, Any]:
-    function = getattr(function, "_orig_mod", function)  # what `torch.compile` wraps
+    function = uncompiled(function)
     return inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
 
 

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.errors import InputError
+from stylegan_fast.halves import require_generator
 from stylegan_fast.latents import slerp
-from stylegan_fast.metrics.conventions import AnyGenerator
+from stylegan_fast.metrics.conventions import AnyGenerator, uncompiled
 from stylegan_fast.metrics.frechet import float64_home
 from stylegan_fast.metrics.pairs import Pairs, seeded_pairs
 from stylegan_fast.models.declared import Dense
@@ -75,6 +76,7 @@ class Carried:
     shape: tuple[int, ...]
 
     def __init__(self, G: Generator, space: str, epsilon: float, noise_mode: str) -> None:
+        require_generator(G)
         self.G, self.space, self.epsilon, self.noise_mode = G, space, epsilon, noise_mode
         self.precision, self.device, self.dtype = G.precision, G.device, wide_dtype(G.mapping.w_avg.dtype)
         self.z_dim, self.c_dim, self.shape = G.z_dim, G.c_dim, (G.img_channels, G.img_resolution, G.img_resolution)
@@ -143,7 +145,7 @@ class Subtracted:
 
 def _radius(G: Any) -> float:
     """Of the paths in Z. A generator that does not normalise z has never seen one of unit length."""
-    G = getattr(G, "_orig_mod", G)  # what `torch.compile` wraps
+    G = uncompiled(G)
     return G.z_dim**0.5 if isinstance(G, Generator) and not G.config.normalize_latents else 1.0
 
 

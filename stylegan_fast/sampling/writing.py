@@ -17,8 +17,9 @@ from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import network_fingerprint
+from stylegan_fast.halves import require_generator
 from stylegan_fast.latents import SeedsLike
-from stylegan_fast.models.generator import Generator, require_generator
+from stylegan_fast.models.generator import Generator
 from stylegan_fast.models.hooks import is_stock
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
