@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import tarfile
 import threading
 import zipfile
@@ -13,29 +12,29 @@ import numpy as np
 
 from stylegan_fast.checkpoints.zips import BOUNDED_METHODS, check_listing
 from stylegan_fast.data.decoding import MAX_FILE_BYTES, check_file_size
-from stylegan_fast.data.labels import LABEL_FILE, find_labels
+from stylegan_fast.data.labels import find_labels
 from stylegan_fast.data.outputs import Kind, classify, without_outputs
 from stylegan_fast.data.store import OpenedFile, Store, is_image_name, natural_order
 from stylegan_fast.errors import InputError
 
 _MAX_CHECKED = 1000  # a set may have a caption for each image, and each costs a seek
+_UNIX, _UTF8_FLAG = 3, 0x800
+_MAX_PADDING = 2**20  # of zeros after a tar's end; it is 10 KiB by default
 
 
 class _Archive(Store):
-    def __init__(self, path: Path, members: dict[str, Any]) -> None:
-        self.path = path
+    def __init__(self, path: Path, listing: list[tuple[str, Any]]) -> None:
+        self.path, members = path, dict(listing)
+        if repeated := [name for name, member in listing if member is not members[name] and is_image_name(name)]:
+            raise InputError(f"it holds several files named {repeated[0]}; pack it again with a name for each image")
         names = sorted(filter(is_image_name, members), key=natural_order)
         kinds = classify(names, members.__contains__, lambda name, count: self._read(members[name], count))
         self._names = without_outputs(str(path), kinds, Kind.INVERSION)
         if not self._names:
             raise InputError("it holds no images")
         self._members = [members[name] for name in self._names]
-        root = os.path.commonprefix(self._names)  # noqa: RUF071
-        # A dataset is often archived together with the folder around it.
-        roots = [root[: at + 1] for at in range(-1, len(root)) if at < 0 or root[at] == "/"]
-        root = next((place for place in roots if place + LABEL_FILE in members), "")
-        label_file = self._read(members[root + LABEL_FILE]) if root + LABEL_FILE in members else None
-        self.labels, self.label_names = find_labels([name.removeprefix(root) for name in self._names], label_file)
+        found = find_labels(self._names, members.__contains__, lambda name: self._read(members[name]))
+        self.labels, self.label_names = found
 
     def __len__(self) -> int:
         return len(self._names)
@@ -53,7 +52,7 @@ class _Archive(Store):
 class Zip(_Archive):
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self._archive, self._lock = archive, threading.Lock()
-        super().__init__(path, {member.filename.replace("\\", "/"): member for member in archive.infolist()})
+        super().__init__(path, [(_name(member), member) for member in archive.infolist()])
         images = set(self._members)
         unread = [member for member in archive.infolist() if member not in images and member.file_size]
         check_listing(archive, unread[:_MAX_CHECKED])
@@ -74,6 +73,13 @@ class Zip(_Archive):
                 file.close()
 
 
+def _name(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux store a name's own bytes without marking them as UTF-8, and Python takes those for DOS's."""
+    unmarked = member.create_system == _UNIX and not member.flag_bits & _UTF8_FLAG
+    name = member.orig_filename.encode("cp437").decode(errors="surrogateescape") if unmarked else member.filename
+    return name.replace("\\", "/")
+
+
 def check_zip_member(member: zipfile.ZipInfo) -> None:
     if member.flag_bits & 1:
         raise InputError("it is encrypted; unpack the archive first")
@@ -85,15 +91,17 @@ class Tar(_Archive):
     def __init__(self, path: Path) -> None:
         self._file = OpenedFile(str(path))
         with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
-            members = {}
+            members = []
             for member in archive:
                 if is_image_name(member.name) and not member.isdir() and (member.issparse() or not member.isfile()):
                     raise InputError(f"{member.name} is a link or a special file; unpack the archive first")
                 if member.isfile():
-                    members[member.name.removeprefix("./")] = (member.offset_data, member.size)
+                    members.append((member.name.removeprefix("./"), (member.offset_data, member.size)))
             file.seek(archive.offset)
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
                 raise InputError(f"it is truncated or damaged after {len(members):,} files")
+            if file.read(_MAX_PADDING).strip(b"\0"):
+                raise InputError("more follows its end, so it is damaged or several joined; name those one by one")
         super().__init__(path, members)
 
     def digest(self) -> bytes:

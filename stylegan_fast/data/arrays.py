@@ -68,8 +68,8 @@ class Array(Store):
                 f"its values are {self._images.dtype}, whose range is unknown; pass uint8, "
                 "which for values in [-1, 1] is (x * 127.5 + 128).clip(0, 255)"
             )
-        if len(self._shape) == 3 and self._shape[0] == len(self) == 3:
-            return f"its shape {self._shape} could be one colour image or three grey ones; pass four dimensions"
+        if len(self._shape) == 3 and self._shape[0] == len(self) and len(self) in (3, 4):
+            return f"its shape {self._shape} could be one colour image or {len(self)} grey ones; pass four dimensions"
         return None
 
 
@@ -87,7 +87,8 @@ class Picture(Store):
 
     def digest(self) -> bytes:
         with self.picture(0) as picture:
-            return hashlib.sha256(to_pixels(picture, min(picture.size), 4).tobytes() + picture.tobytes()).digest()
+            seen = picture.convert("I;16") if picture.mode == "I" else picture  # 32 bits will do for a mask
+            return hashlib.sha256(to_pixels(seen, min(seen.size), 4).tobytes() + picture.tobytes()).digest()
 
     @contextlib.contextmanager
     def picture(self, index: int, size: int | None = None) -> Iterator[Image.Image]:
@@ -112,7 +113,13 @@ def open_npz(path: Path, archive: zipfile.ZipFile) -> Array:
     key = next((key for key in _IMAGE_KEYS if key in members), others[0] if len(others) == 1 else None)
     if key is None:
         raise InputError(f"it holds {', '.join(members):.200}; name the array of images `images`")
-    images = Array(_member(path, archive, members[key]), str(path), opened)
+    images = Array(array := _member(path, archive, members[key]), str(path), opened)
+    if key == "arr_0" and (second := members.get("arr_1")):
+        check_zip_member(second)
+        with archive.open(second) as stream:
+            shape, _, dtype = _layout(stream)
+        if (dtype, shape[1:]) == (array.dtype, array.shape[1:]):
+            raise InputError("arr_0 and arr_1 both look like images; save one array, such as their concatenation")
     if "labels" in members:
         labels = np.array(_member(path, archive, members["labels"]))
         if labels.dtype.kind in "US" and labels.ndim == 1:
@@ -152,10 +159,13 @@ def _mapped(path: Path, file: IO[bytes], end: int) -> np.ndarray:
     return np.memmap(path, dtype, "r", file.tell(), shape, "F" if fortran else "C")
 
 
-def _header(file: IO[bytes], end: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _layout(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read(file)
+    return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
+
+
+def _header(file: IO[bytes], end: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    shape, fortran, dtype = _layout(file)
     if dtype.hasobject:
         raise InputError("it holds pickled Python objects, which are never loaded; save plain arrays")
     if (missing := file.tell() + math.prod(shape) * dtype.itemsize - end) > 0:

@@ -24,7 +24,7 @@ _FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 SUFFIXES = tuple(
     f".{suffix}"
     for suffix in re.findall(
-        r"\w+", "png jpg jpeg jpe jfif webp bmp gif tif tiff ppm pgm pbm pnm jp2 avif heic heif jxl"
+        r"\w+", "png jpg jpeg jpe jfif webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k jpx jpf avif heic heif hif jxl"
     )
 )
 _IMPOSTORS = {

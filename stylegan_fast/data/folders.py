@@ -7,7 +7,7 @@ from typing import IO
 
 from stylegan_fast.data.decoding import check_file_size
 from stylegan_fast.data.digests import digest_files
-from stylegan_fast.data.labels import LABEL_FILE, find_labels
+from stylegan_fast.data.labels import find_labels
 from stylegan_fast.data.outputs import Kind, classify
 from stylegan_fast.data.store import Store, is_hidden
 from stylegan_fast.errors import InputError
@@ -37,8 +37,8 @@ class Files(Store):
 class Folder(Files):
     def __init__(self, root: Path, names: list[str]) -> None:
         super().__init__([os.path.join(root, name) for name in names])  # noqa: PTH118
-        self.folder, label_file = root, root / LABEL_FILE
-        self.labels, self.label_names = find_labels(names, label_file.read_bytes() if label_file.is_file() else None)
+        found = find_labels(names, lambda name: (root / name).is_file(), lambda name: (root / name).read_bytes())
+        self.folder, (self.labels, self.label_names) = root, found
 
 
 def classify_files(root: str, names: list[str]) -> dict[str, Kind]:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,13 @@ MAX_CLASSES = 2**20
 Labels = tuple[np.ndarray | None, list[str] | None]  # and the classes' names
 
 
-def find_labels(names: Sequence[str], label_file: bytes | None) -> Labels:
-    """`names` are relative to the folder that holds the label file."""
-    return _from_folders(names) if label_file is None else (_from_json(names, label_file), None)
+def find_labels(names: Sequence[str], exists: Callable[[str], bool], read: Callable[[str], bytes]) -> Labels:
+    """The label file may be in any folder that holds all the images: a dataset often comes with one around it."""
+    shared = os.path.commonprefix(list(names))  # noqa: RUF071
+    for root in (shared[: at + 1] for at in range(-1, len(shared)) if at < 0 or shared[at] == "/"):
+        if exists(root + LABEL_FILE):
+            return _from_json([name.removeprefix(root) for name in names], read(root + LABEL_FILE)), None
+    return _from_folders(names, shared.rfind("/") + 1)
 
 
 def checked_labels(values: Any, count: int) -> np.ndarray:
@@ -70,8 +74,7 @@ def _spelling(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./"))
 
 
-def _from_folders(names: Sequence[str]) -> Labels:
-    start = os.path.commonprefix(list(names)).rfind("/") + 1  # noqa: RUF071
+def _from_folders(names: Sequence[str], start: int) -> Labels:
     folders = [name[start:].partition("/") for name in names]
     classes = sorted({folder for folder, _, _ in folders}, key=natural_order)
     # FFHQ and NVIDIA's tools put each thousand images in a folder with a five-digit name.

@@ -31,7 +31,7 @@ _SHALLOW_GREYS = {"L;2": 3, "L;4": 15}  # Pillow's raw modes, and their largest 
 def to_pixels(picture: Image.Image, size: int, channels: int) -> np.ndarray:
     """uint8 [size, size, channels]"""
     profile = picture.info.get("icc_profile")
-    picture = _in_eight_bits(_central_square(_upright(picture)))
+    picture = _in_eight_bits(_central_square(_upright(picture)), *_black_and_white(picture))
     alpha = None
     if picture.has_transparency_data:
         picture = picture.convert("LA" if Image.getmodebase(picture.mode) == "L" else "RGBA")
@@ -53,13 +53,20 @@ def to_pixels(picture: Image.Image, size: int, channels: int) -> np.ndarray:
 
 def to_mask(picture: Image.Image) -> np.ndarray:
     """The stored integers, [H, W]."""
-    if picture.format == "JPEG":
-        raise InputError("it is a JPEG, whose compression changes class indices; save masks as PNG")
+    if _is_lossy(picture):
+        raise InputError(f"it is a lossy {picture.format}, whose compression changes class indices; save masks as PNG")
     largest = _stretched_from(picture)
     values = plain_mask(np.asarray(_upright(picture)))
     if largest is None:
         return values
     return np.rint(values * (largest / (255 if values.dtype == np.uint8 else 65535))).astype(values.dtype)
+
+
+def _is_lossy(picture: Image.Image) -> bool:
+    if picture.format == "WEBP" and (file := getattr(picture, "fp", None)):
+        file.seek(0)
+        return b"VP8L" not in file.read()  # the chunk that holds lossless pixels
+    return picture.format in ("JPEG", "MPO", "AVIF") or "jpeg" in str(picture.info.get("compression"))
 
 
 def _stretched_from(picture: Image.Image) -> int | None:
@@ -100,16 +107,23 @@ def _central_square(picture: Image.Image) -> Image.Image:
     return picture.crop((left, top, left + side, top + side))
 
 
-def _in_eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey to 255."""
+def _black_and_white(picture: Image.Image) -> tuple[int, int]:
+    """Their values, if the picture is grey with over 8 bits. Pillow leaves a TIFF's as they are stored."""
     if picture.mode == "F":
         raise InputError("its pixels are floating-point numbers of unknown range; save it with 8 or 16 bits")
+    if picture.mode == "I" and picture.format not in ("PPM", "PNG"):  # those two have 16 bits
+        raise InputError("its pixels are signed or 32-bit numbers of unknown range; save it with 8 or 16 bits")
+    tags = getattr(picture, "tag_v2", {})
+    largest = 2 ** tags.get(ExifTags.Base.BitsPerSample, [16])[0] - 1
+    return (largest, 0) if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else (0, largest)
+
+
+def _in_eight_bits(picture: Image.Image, black: int, white: int) -> Image.Image:
+    """Pillow's own conversion clips deep grey to 255."""
     if not picture.mode.startswith("I"):
         return picture.convert("L") if picture.mode == "1" and not picture.has_transparency_data else picture
-    values = np.asarray(picture)
-    if values.min() < 0 or values.max() >= 2**16:
-        raise InputError("its pixels are 32-bit numbers of unknown range; save it with 8 or 16 bits")
-    reduced = Image.fromarray(((np.arange(2**16) + 128) // 257).astype(np.uint8)[values])
+    values, levels = np.asarray(picture), np.rint((np.arange(2**16) - black) * (255 / (white - black)))
+    reduced = Image.fromarray(levels.clip(0, 255).astype(np.uint8)[values])
     if (clear := picture.info.get("transparency")) is not None:
         reduced.putalpha(Image.fromarray(values != clear))
     return reduced

@@ -21,7 +21,7 @@ from stylegan_fast.data.image_set import ImageSet
 from stylegan_fast.data.lmdb import LMDB_FILE, MAGIC, Lmdb
 from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.data.outputs import Kind, without_outputs
-from stylegan_fast.data.store import Store, blaming, is_image_name, natural_order
+from stylegan_fast.data.store import Store, blaming, is_hidden, is_image_name, natural_order
 from stylegan_fast.errors import InputError, printable
 from stylegan_fast.files import user_path
 from stylegan_fast.ranks import Ranks
@@ -95,14 +95,25 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
     root = next((folder for folder in path.parents if os.path.isdir(folder)), Path())  # noqa: PTH112
     found = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     # A pattern that finds images also finds the stray files beside them, and with ** the folders that hold them.
-    found = sorted((match.replace(os.sep, "/") for match in found), key=natural_order)
+    found = sorted((match.replace(os.sep, "/").removesuffix("/") for match in found), key=natural_order)
     containers = [match for match in found if match.lower().endswith(_CONTAINER_SUFFIXES)]
     kinds = classify_files(str(root), list(filter(is_image_name, found)))
     others = containers or [match for match in found if match not in kinds and (root / match).is_dir()]
-    found = without_outputs(str(root), kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not others)) or others
-    if not found:
+    kept = without_outputs(str(root), kinds, Kind.GRID, Kind.INVERSION, *[Kind.FIGURE] * (not others)) or others
+    if not kept:
         raise InputError(f"{path} " + ("matches no images" if re.search(r"[*?]", str(path)) else "does not exist"))
-    return [root / match for match in found]
+    entered = {match.rpartition("/")[0] for match in found}
+    for match in sorted(set(found).difference(kept, kinds, entered)):
+        if not is_hidden(Path(match).name) and (root / match).is_dir() and _holds_images(root / match):
+            raise InputError(
+                f"{path} matches both files, such as {kept[0]}, and folders of images, such as {match}; "
+                f"end it with a suffix for the files alone, or with /** for the folders"
+            )
+    return [root / match for match in kept]
+
+
+def _holds_images(folder: Path) -> bool:
+    return Kind.IMAGE in classify_files(str(folder), list(filter(is_image_name, files_under(folder)))).values()
 
 
 def _open_file(path: Path) -> Store:

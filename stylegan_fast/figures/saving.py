@@ -48,6 +48,8 @@ def _writing(
 def _uniform(frames: Iterable[Image.Image]) -> Iterator[Image.Image]:
     size = None
     for index, frame in enumerate(frames):
+        if not isinstance(frame, Image.Image):
+            raise InputError(f"frame {index} is a {type(frame).__name__}; pass Pillow images, as Image.fromarray makes")
         if frame.size != (size := size or frame.size):
             raise InputError(f"frame {index} has size {frame.size}, but the first has {size}")
         yield frame.convert("RGB")

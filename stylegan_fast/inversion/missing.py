@@ -72,6 +72,9 @@ class Missing:
         lines += (
             f"{it.name:<24.24}{it.real:>9.3f}{it.reconstructed:>17.3f}{it.lost:>7.0%}" for it in self.losses[:most]
         )
+        seen = {loss.number for loss in self.losses}
+        for number in dict.fromkeys(example.number for example in self.examples if example.number not in seen):
+            lines.append(f"{self.names[number]}: not found even in the real images at the generator's size and colours")
         return "\n  ".join(lines)
 
     def to_dict(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from stylegan_fast.training.trainer import Batch
 
 CACHE_BYTES = 2**30  # a set that fits at the current resolution is decoded only once at it
 _PIXELS_A_READ = 2**24
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def default_resolution(images: ImageSet, most: int) -> int:
@@ -37,6 +38,10 @@ def require_labels(images: ImageSet) -> np.ndarray:
         raise InputError(
             f"{images.description} has no labels; give each class a sub-folder, or add a dataset.json or, "
             "in an .npz file, an array named labels"
+        )
+    if images.label_names and _SPLITS.issuperset(map(str.lower, images.label_names)):
+        raise InputError(
+            f"the classes of {images.description} would be {', '.join(images.label_names)}; name one of those folders"
         )
     return images.labels
 

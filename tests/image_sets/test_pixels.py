@@ -156,7 +156,44 @@ def test_masks_keep_their_stored_values_and_size(file):
     assert (np.stack(list(open_images(stack).masks([1, 0]))) == stack[::-1]).all()
 
 
-@pytest.mark.parametrize(("content", "cause"), [(encoded(IMAGE), "colour"), (encoded(GREY, "JPEG"), "JPEG")], ids="ab")
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (encoded(IMAGE), "colour"),
+        (encoded(GREY, "JPEG"), "JPEG"),
+        (encoded(GREY, "WEBP"), "lossy WEBP"),
+        (encoded(GREY, "TIFF", compression="jpeg"), "lossy TIFF"),
+    ],
+    ids="abcd",
+)
 def test_what_cannot_be_a_mask_is_refused(file, content, cause):
     with pytest.raises(InputError, match=rf"picture\.png: .*{cause}"):
         list(open_images(file(content)).masks())
+
+
+def raw_tiff(bits, photometric, pixels):
+    """Grey, 2 x 2."""
+    tags = {256: 2, 257: 2, 258: bits, 259: 1, 262: photometric, 273: 8, 278: 2, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(pixels)) + pixels + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [raw_tiff(12, 1, bytes.fromhex("000fff333ccc")), raw_tiff(16, 0, bytes.fromhex("ffff0000cccc3333"))],
+    ids=["12 bits", "white is zero"],
+)
+def test_a_deep_tiff_has_its_own_black_and_white(file, content):
+    assert read(file(content), channels=1).flatten().tolist() == [0, 255, 51, 204]
+
+
+def test_32_bit_pixels_are_not_taken_for_16(file):
+    deep = Image.fromarray(GREY).convert("I")
+    assert "unknown range" in refusal(deep)
+    assert "unknown range" in refusal(file(encoded(deep, "TIFF")))
+    assert (next(open_images(deep).masks()) == GREY).all()
+    assert open_images(deep).fingerprint() != open_images(deep.rotate(90)).fingerprint()
+
+
+def test_a_lossless_webp_is_a_mask(file):
+    assert (next(open_images(file(encoded(GREY, "WEBP", lossless=True))).masks()) == GREY).all()

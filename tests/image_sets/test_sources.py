@@ -49,8 +49,8 @@ def test_nvidia_datasets_among_stray_files(tmp_path, pack, labels):
     assert (None if images.labels is None else images.labels.tolist()) == labels
 
 
-@pytest.mark.parametrize("pack", [as_zip, as_tar])
-def test_an_archive_of_the_folder_around_a_dataset(tmp_path, pack):
+@pytest.mark.parametrize("pack", [as_zip, as_tar, as_folder])
+def test_the_folder_around_a_dataset(tmp_path, pack):
     path = pack(tmp_path / "set", {f"faces/{name}": content for name, content in nvidia_files().items()})
     assert open_images(path).labels.tolist() == CLASSES
 
@@ -222,7 +222,8 @@ def test_what_is_no_image_set(tmp_path):
         (IMAGES / 255, "float64"),
         (torch.zeros(1, 3, 8, 8, dtype=torch.bfloat16), "range is unknown"),
         (IMAGES[:0], "[0, 8, 8, 3]"),
-        (IMAGES[0].T, "one colour image or three grey"),
+        (IMAGES[0].T, "one colour image or 3 grey"),
+        (np.zeros((4, 8, 8), np.uint8), "one colour image or 4 grey"),
     ]:
         assert cause in refusal(source)
 
@@ -239,3 +240,35 @@ def test_a_damaged_archive_is_refused_or_gives_true_images(tmp_path, pack, place
     except sf.InputError:
         return
     assert all((image == IMAGES).all((1, 2, 3)).any() for image in images)
+
+
+@pytest.mark.parametrize("stray", ["folder.png", "cat.zip"])
+def test_a_pattern_never_drops_the_folders_that_it_matches(tmp_path, stray):
+    as_folder(tmp_path, {"cat/deep/1.png": encoded(IMAGES[0]), "dog/1.png": encoded(IMAGES[1]), "docs/a.txt": b""})
+    (tmp_path / stray).write_bytes(encoded(IMAGES[2]))
+    assert f"both files, such as {stray}, and folders of images, such as cat" in refusal(tmp_path / "*")
+    assert len(open_images(tmp_path / "**")) == 2 + stray.endswith(".png")
+
+
+def test_batches_in_one_npz_are_not_cut_to_the_first(tmp_path):
+    np.savez(tmp_path / "batches.npz", IMAGES[:4], IMAGES[4:])
+    assert "arr_0 and arr_1 both" in refusal(tmp_path / "batches.npz")
+    np.savez_compressed(tmp_path / "labelled.npz", IMAGES, np.uint8(CLASSES))
+    assert (read(tmp_path / "labelled.npz") == IMAGES).all()
+
+
+def test_an_archive_never_hides_a_member(tmp_path):
+    joined = as_tar(tmp_path / "joined.tar", nvidia_files())
+    joined.write_bytes(2 * joined.read_bytes())
+    assert "several joined" in refusal(joined)
+    flat = as_zip(tmp_path / "flat.zip", {"1.png": encoded(IMAGES[0])})
+    with zipfile.ZipFile(flat, "a") as archive, pytest.warns(UserWarning, match="Duplicate name"):
+        archive.writestr("1.png", encoded(IMAGES[1]))
+    assert "several files named 1.png" in refusal(flat)
+
+
+def test_a_zip_from_macos_has_the_classes_of_its_folder(tmp_path, monkeypatch):
+    files = {f"{name}/1.png": encoded(IMAGES[0]) for name in ("яблоко", "кот", "рыба", "café")}
+    monkeypatch.setattr(zipfile.ZipInfo, "_encodeFilenameFlags", lambda info: (info.filename.encode(), info.flag_bits))
+    zipped, loose = open_images(as_zip(tmp_path / "set.zip", files)), open_images(as_folder(tmp_path / "set", files))
+    assert zipped.label_names == loose.label_names == ["café", "кот", "рыба", "яблоко"]

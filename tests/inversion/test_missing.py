@@ -99,3 +99,10 @@ def test_the_command_takes_up_where_segstats_ends(request, portraits, tmp_path, 
     assert Image.open("out/missing.png").height > 4 * 128
     assert "already exists" in command(line)
     assert "images themselves" in command("missing --real out/real.tally.npz --outdir other")
+
+
+def test_a_class_that_the_generator_s_size_cannot_show_is_named(G, portraits):
+    real = portraits.repeat(4, 1).repeat(4, 2)
+    real[:, 100] = 60, 180, 60
+    found = find_missing(G, real, Segmenter(by_colour, COLOUR_CLASSES, size=256), only="green", **QUICK | {"steps": 1})
+    assert "green: not found even in the real images" in found.summary()

@@ -3,8 +3,11 @@ import pytest
 import torch
 
 import stylegan_fast as sf
+from stylegan_fast.data import open_images
 from stylegan_fast.training import classifiers
+from stylegan_fast.training.reals import require_labels
 from stylegan_fast.training.trainer import as_floats
+from tests.image_sets.support import IMAGES, as_folder, encoded
 
 TINY = {"kimg": 1, "fmap_max": 32, "device": "cpu"}
 
@@ -77,3 +80,10 @@ def test_labels_that_cannot_be_learnt_are_refused(tmp_path, labels, message):
     saved(tmp_path / "set.npz", labels)
     with pytest.raises(sf.InputError, match=message):
         sf.train_classifiers(tmp_path / "set.npz", tmp_path / "out", **TINY)
+
+
+def test_the_splits_of_a_dataset_are_not_its_classes(tmp_path):
+    files = {f"{split}/{kind}/1.png": encoded(IMAGES[0]) for split in ("train", "val") for kind in ("cat", "dog")}
+    with pytest.raises(sf.InputError, match="would be train, val"):
+        require_labels(open_images(as_folder(tmp_path, files)))
+    assert require_labels(open_images(tmp_path / "train")).tolist() == [0, 1]
