@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
         yield partial
         if not overwrite:
             refuse_existing(path)
+        elif path.is_file():
+            with contextlib.suppress(OSError):  # some file systems have no permissions
+                shutil.copymode(path, partial)  # a private file stays private
         partial.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):  # a full disk's error names no file

@@ -26,6 +26,8 @@ KEY = "stylegan-fast"
 TRAINING_KEY = "stylegan-fast training"  # of a run's state, which holds networks in another form
 VERSION = 2  # 1 is a generator alone; 2 has a discriminator, and perhaps a generator
 DISCRIMINATOR = "discriminator"  # its field in the description, and its tensors' prefix
+_SETTINGS = ("options", "slope", "noise_stream", "kind", "group", "features")
+_CONFIGURED = {"mapping": ("normalize_latents", "label_mode"), "synthesis": ("lod",)}
 
 
 def save_generator(
@@ -48,22 +50,25 @@ def save_discriminator(D: Discriminator, path: str | os.PathLike[str], *, overwr
 def save_networks(
     path: str | os.PathLike[str], G: Generator | None, D: Discriminator | None, credit: str, overwrite: bool
 ) -> None:
-    path = user_path(path)
-    if path.is_dir():
+    names_folder, path = os.fspath(path).endswith("/"), user_path(path)
+    if names_folder or path.is_dir():
         raise InputError(f"{path} is a folder; give the file's name, such as {path / 'network.safetensors'}")
     header: dict[str, Any] = {"version": 1 if D is None else 2}
     tensors = {}
     for field, prefix, network in (("generator", "", G), (DISCRIMINATOR, f"{DISCRIMINATOR}.", D)):
         if network is None:
             continue
-        if misfit := _misfit(network):
+        described = _on_meta(Generator if field == "generator" else Discriminator, network.config)
+        if misfit := _misfit(network, described):
             raise InputError(
                 f"{path} was not written: the {field} differs from its config at {misfit}. Merge any pruning, "
-                "weight norm or adapter into the weights first"
+                "weight norm or adapter into the weights first, and take parts only from the same architecture"
             )
-        header[field] = dataclasses.asdict(network.config)
+        header[field], forms = dataclasses.asdict(network.config), declared_weights(described)
         for name, weight in declared_weights(network).items():
             tensor = weight.stored.detach().to("cpu", torch.float32).clone(memory_format=torch.contiguous_format)
+            if weight.gain != (gain := forms[unwrapped(name)].gain):  # its module came from another project's model
+                tensor *= weight.gain / gain
             if not tensor.isfinite().all():
                 raise InputError(
                     f"{path} was not written: tensor {prefix}{name} has non-finite values (NaN or infinity)"
@@ -107,25 +112,41 @@ def _read_network(
         raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise CheckpointError(f"its {field} config is missing or damaged ({error!s:.200})") from None
-    declared, state = _declared_by(model_type, config), State(tensors)
+    declared, state = declared_weights(_on_meta(model_type, config)), State(tensors)
     weights = {name: own._replace(stored=state.take(name, own.stored.ndim)) for name, own in declared.items()}
     state.check_all_read()
     return config, weights
 
 
-def _misfit(network: Generator | Discriminator) -> str | None:
-    """A tensor that only one of the network and its config has. A parametrized weight is saved as it is computed."""
-    model_type: type[nn.Module] = Generator if isinstance(network.config, GeneratorConfig) else Discriminator
-    declared = declared_weights(network)
-    saved = {id(weight.stored) for weight in declared.values()}
+def _misfit(network: nn.Module, described: nn.Module) -> str | None:
+    """A tensor or a setting in which they differ. A parametrized weight is saved as it is computed."""
+    saved = {id(weight.stored) for weight in declared_weights(network).values()}
     added = [name for name, p in network.named_parameters() if id(p) not in saved and ".parametrizations." not in name]
-    odd = set(map(unwrapped, declared)) ^ _declared_by(model_type, network.config).keys()
-    return min([*added, *odd], default=None)
+    found, expected = _layouts(network), _layouts(described)
+    odd = [name for name in found.keys() | expected.keys() if found.get(name) != expected.get(name)]
+    settings = _settings(network)
+    changed = [name for name, value in _settings(described).items() if settings.get(name) != value]
+    return min(added or odd or changed, default=None)
 
 
-def _declared_by(model_type: type[nn.Module], config: Any) -> dict[str, Weight]:
+def _layouts(network: nn.Module) -> dict[str, tuple[Any, ...]]:
+    weights = declared_weights(network).items()
+    return {unwrapped(name): (weight.stored.shape, weight.permutation, weight.flip) for name, weight in weights}
+
+
+def _settings(network: nn.Module) -> dict[str, Any]:
+    """What its parts took from a config, and read in each call."""
+    found: dict[str, Any] = {}
+    for place, part in network.named_modules():
+        name, own = unwrapped(place), vars(part)
+        found |= {f"{name}.{key}": own[key] for key in _SETTINGS if key in own}
+        found |= {f"{name}.config.{key}": getattr(own.get("config"), key, None) for key in _CONFIGURED.get(name, ())}
+    return found
+
+
+def _on_meta(model_type: type[nn.Module], config: Any) -> nn.Module:
     with torch.device("meta"):
-        return declared_weights(model_type(config))
+        return model_type(config)
 
 
 def _check_type(network: Any, config_type: type, name: str) -> None:

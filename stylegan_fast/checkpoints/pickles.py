@@ -1,5 +1,6 @@
 """Unpickling through an allow-list. Every name on it resolves to a passive stand-in, never to the real thing."""
 
+import os
 import pickle
 import pickletools
 import re
@@ -80,7 +81,11 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
     **{f"numpy.{core}.numeric._frombuffer": _array_from_buffer for core in ("core", "_core")},
     **dict.fromkeys(("dnnlib.util.EasyDict", "easydict.EasyDict", "config.EasyDict"), OrderedDict),
-    **dict.fromkeys(("argparse.Namespace", "types.SimpleNamespace"), _Record),
+    **dict.fromkeys(("argparse.Namespace", "types.SimpleNamespace", "torch.torch_version.TorchVersion"), _Record),
+    **{f"datetime.{kind}": _Record for kind in ("datetime", "date", "timedelta", "timezone")},
+    **{f"builtins.{kind}": _Record for kind in ("range", "list", "dict", "int", "float")},  # a defaultdict names these
+    "collections.defaultdict": lambda *_factory: {},
+    "collections.deque": lambda *_arguments: [],
     **{f"{home}.{kind}Path": _Record for home in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")},
 }
 _BASICS: dict[str, Callable[..., Any]] = {  # PyTorch's loader has its own
@@ -112,11 +117,21 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_pickle(file: BinaryIO) -> Any:
+    """Several that were dumped to one file make a list."""
+    contents = [_load_next(file)]
+    while file.read(1) == pickle.PROTO:
+        file.seek(-1, os.SEEK_CUR)
+        contents.append(_load_next(file))
+    return contents if len(contents) > 1 else contents[0]
+
+
+def _load_next(file: BinaryIO) -> Any:
+    start = file.tell()
     # The unpickler allocates whatever a length or an index says, so see first that they are all true.
     for opcode, argument, _ in pickletools.genops(file):
         if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > MAX_OBJECTS:
             raise pickle.UnpicklingError("an object's index is out of range")
-    file.seek(0)
+    file.seek(start)
     return _Unpickler(file).load()
 
 

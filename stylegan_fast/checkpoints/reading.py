@@ -12,7 +12,7 @@ from stylegan_fast.errors import CheckpointError
 
 MAX_WIDTH = 2**15
 
-_AVERAGED = re.compile(r"(?i)(^|[._])(gs|ema|smooth|running|avg|average)($|[._])")
+_AVERAGED = re.compile(r"(?i)(^|[._])(?<!no_)(?<!non_)(?<!not_)(gs|ema|smooth|running|avg|average)($|[._])")
 
 
 class AbsentError(CheckpointError):

@@ -10,7 +10,7 @@ from stylegan_fast.cli.options import Json, Overwrite
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import check_outdir, user_path
 
-_OTHER_FORMATS = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".model", ".onnx")
+_OTHER_FORMATS = (".pkl", ".pickle", ".pt", ".pth", ".ckpt", ".model", ".onnx", ".h5", ".npy", ".npz", ".tar")
 
 
 def convert(

@@ -1,6 +1,8 @@
 """Files as people save them, and files that are not models."""
 
 import argparse
+import collections
+import datetime
 import gzip
 import io
 import os
@@ -17,10 +19,11 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import stylegan_fast as sf
 from stylegan_fast import CheckpointError
 from stylegan_fast.checkpoints import containers
 from stylegan_fast.checkpoints.sources import DEMO
-from tests.checkpoints.support import golden_file, images, load, networks, pickled, refusal, saved, state_dict
+from tests.checkpoints.support import CASES, golden_file, images, load, networks, pickled, refusal, saved, state_dict
 from tests.support import ROOT, tiny_generator
 
 CASE = "genforce-pggan"
@@ -246,3 +249,28 @@ def test_a_utf8_path_loads_in_an_ascii_locale(tmp_path):
     program = "import sys, stylegan_fast as sf; print(sf.load_generator(sys.argv[1], 'cpu').img_resolution)"
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
     assert subprocess.check_output([sys.executable, "-c", program, path], env=ascii_only, cwd=ROOT) == b"64\n"
+
+
+def test_networks_dumped_one_after_another_give_the_averaged_one(path):
+    case = next(case for case in CASES if golden_file(case).suffix == ".pkl")
+    path.write_bytes(b"".join(pickled(network, path).read_bytes() for network in networks(case)))
+    assert torch.equal(images(load(path)), images(load(golden_file(case))))
+
+
+def test_a_generator_named_as_not_averaged_is_passed_over(path):
+    state = state_dict("genforce-pggan")
+    other = {name: 2 * tensor for name, tensor in state.items()}
+    assert "several generators" in refusal(saved({"non_ema": other, "generator": state}, path))
+    assert sf.checkpoints.describe(saved({"G_no_ema": other, "G_ema": state}, path))["part"] == "G_ema"
+
+
+def test_a_training_script_s_notes_do_not_stop_a_load(path):
+    notes = {
+        "torch": torch.__version__,
+        "when": datetime.datetime.now(datetime.UTC),
+        "losses": [collections.defaultdict(kind, a=kind()) for kind in (list, dict, int, float)],
+        "recent": collections.deque([1.0, 2.0], 10),
+        "epochs": range(3),
+    }
+    path = saved({"G": state_dict("genforce-pggan"), **notes}, path)
+    assert torch.equal(images(load(path)), images(load(golden_file("genforce-pggan"))))

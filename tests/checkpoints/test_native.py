@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
+import stylegan_fast as sf
 from stylegan_fast import InputError, save_generator
 from stylegan_fast.checkpoints import describe
 from stylegan_fast.checkpoints.sources import DEMO
@@ -136,3 +137,35 @@ def test_a_parametrized_weight_is_saved_as_it_is_computed(path):
     parametrizations.weight_norm(G.synthesis.b16.torgb).parametrizations.weight.original0.data.mul_(2)
     save_generator(G, path)
     assert relative_error(load(path)(z, noise_mode="const"), G(z, noise_mode="const")) < 1e-5
+
+
+def test_a_block_from_a_model_with_other_gains_is_saved_as_it_runs(path):
+    G = tiny_generator()
+    G.synthesis.b8 = tiny_generator(gains=[("synthesis.b8.conv1.weight", 3.0)]).synthesis.b8
+    sf.save_generator(G, path)
+    torch.testing.assert_close(images(load(path)), images(G), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("part", "other", "place"),
+    [
+        ("mapping", {"mapping_slope": 0.0}, "mapping.fc0.slope"),
+        ("mapping", {"normalize_latents": False}, "mapping.config.normalize_latents"),
+        ("synthesis.b8", {"blur": False}, "synthesis.b8.conv0.options"),
+        ("synthesis.b16.torgb", {"img_channels": 1}, "synthesis.b16.torgb.bias"),
+    ],
+)
+def test_a_part_from_another_architecture_is_refused(path, part, other, place):
+    G = tiny_generator()
+    G.set_submodule(part, tiny_generator(**other).get_submodule(part))
+    with pytest.raises(sf.InputError, match=f"differs from its config at {place}"):
+        sf.save_generator(G, path)
+    assert not path.exists()
+
+
+def test_a_private_file_stays_private_and_a_folder_s_name_makes_no_file(path):
+    path.touch(0o600)
+    sf.save_generator(tiny_generator(), path, overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(sf.InputError, match="is a folder"):
+        sf.save_generator(tiny_generator(), f"{path.parent}/new/")

@@ -114,7 +114,7 @@ def test_secrets_in_a_url_are_not_shown(server, capsys):
     assert "hunter2" not in str(caught.value) + capsys.readouterr().err
 
 
-@pytest.mark.parametrize("link", ["file/d/A_b-1/view?usp=sharing", "uc?id=A_b-1", "uc?export=download&id=A_b-1"])
+@pytest.mark.parametrize("link", ["file/d/A_b-1/view?usp=sharing", "u/0/uc?id=A_b-1", "uc?export=download&id=A_b-1"])
 def test_drive_links_ask_for_the_file_itself(monkeypatch, link):
     monkeypatch.setattr(sources, "download", lambda url, *_: url)
     assert sources.locate(f"https://drive.google.com/{link}")[0] == sources.drive_url("A_b-1")

@@ -160,15 +160,14 @@ def discriminator_settings(checkpoint: Checkpoint, part: str, _resolution: int |
 
 
 def _run_options(checkpoint: Checkpoint, part: str, network: str, *own: str) -> dict[str, Any] | None:
-    """The options that all its networks have and this one's `own`, if genforce's training wrote the file."""
-    if not part.startswith("models."):
-        return None
+    """The options that all its networks have and this one's `own`, if a run of genforce's lies around the file."""
     state = State(checkpoint.part(part))
     gan_type = "stylegan" if state.matching(r"synthesis\.|layer\d+\.blur\.") else "pggan"
     blocks = state.largest(r"(?:synthesis\.)?(?:in|out)put(\d\d?)\.") + 1
     names = ("fused_scale", "use_wscale", *own)
     shown = _generator_arguments(checkpoint)
-    return read_options(config_beside(checkpoint.path), network, gan_type, 2 << blocks, names, shown)
+    is_from_run = part.startswith("models.")
+    return read_options(config_beside(checkpoint.path), network, gan_type, 2 << blocks, names, shown, is_from_run)
 
 
 def _generator_arguments(checkpoint: Checkpoint) -> dict[str, Any]:

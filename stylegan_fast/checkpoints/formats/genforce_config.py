@@ -19,12 +19,19 @@ _VALID: dict[str, Callable[[Any], bool]] = {
 
 
 def config_beside(checkpoint: str | Path) -> Path:
-    """Of a link such as best.pth, beside the file itself."""
-    return Path(os.path.realpath(checkpoint)).with_name("config.json")
+    """Of a link such as best.pth, beside the file itself; or beside the link, as in Hugging Face's cache."""
+    own = Path(os.path.realpath(checkpoint)).with_name("config.json")
+    return own if own.is_file() else Path(checkpoint).parent / own.name
 
 
 def read_options(
-    path: Path, network: str, gan_type: str, resolution: int, names: tuple[str, ...], shown: dict[str, Any]
+    path: Path,
+    network: str,
+    gan_type: str,
+    resolution: int,
+    names: tuple[str, ...],
+    shown: dict[str, Any],
+    is_from_run: bool,
 ) -> dict[str, Any] | None:
     """Those of the constructor's arguments `names` that the file gives; None if it does not describe this model.
 
@@ -35,6 +42,8 @@ def read_options(
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
+        if not is_from_run:  # then the file is probably some other tool's
+            return None
         raise CheckpointError(f"its run's options in {path} cannot be read ({error!s:.200})") from None
     try:
         model = config["modules"][network]["model"]

@@ -84,7 +84,7 @@ def settings(checkpoint: Checkpoint, part: str, resolution: int | None) -> dict[
     ]
     if not trained or trained != sizes[: len(trained)]:
         raise CheckpointError(_WHICH_SIZE)
-    step = re.search(r"train_step-(\d)\b", checkpoint.path.name)
+    step = re.search(r"train_step-(\d)(?!\d)", f"{checkpoint.path.name}/{checkpoint.path.resolve().name}")
     return {"resolution": 2 << int(step[1]) if step and trained == sizes else trained[-1]}
 
 

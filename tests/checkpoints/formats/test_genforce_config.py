@@ -111,3 +111,15 @@ def test_another_tools_config_is_ignored_and_a_damaged_one_named(tmp_path):
 )
 def test_options_that_cannot_be_honoured_are_named(tmp_path, options, cause):
     assert cause in refusal(write_run(tmp_path, "pggan", {"generator": state_dict("genforce-pggan")}, **options))
+
+
+def test_a_slimmed_or_linked_checkpoint_keeps_its_options(tmp_path):
+    state = state_dict("genforce-stylegan")
+    state |= {name: tensor * 0.01 for name, tensor in state.items() if name.startswith("mapping.")}
+    path = write_run(tmp_path, "stylegan", {"generator_smooth": state}, mapping_lr_mul=1)
+    assert_golden(saved({"generator_smooth": state}, tmp_path / "slim.pth"), "stylegan")
+    (tmp_path / "blobs").mkdir()
+    path.symlink_to(path.rename(tmp_path / "blobs" / "0123"))
+    assert_golden(path, "stylegan")
+    (tmp_path / "config.json").write_text("// another tool's")
+    assert_golden(saved(state_dict("genforce-stylegan"), tmp_path / "zoo.pth"), "stylegan")

@@ -101,6 +101,8 @@ def rosinality_trained(levels):
 )
 def test_rosinality_resolution_is_the_finest_trained(tmp_path, blocks, name, resolution):
     assert load(saved(rosinality_trained(range(blocks)), tmp_path / name)).img_resolution == resolution
+    (tmp_path / "latest.model").symlink_to(name)
+    assert load(tmp_path / "latest.model").img_resolution == resolution
 
 
 @pytest.mark.parametrize("levels", [(), (0, 2)])
