@@ -147,6 +147,7 @@ def dispatch(op: str, args: tuple[Any, ...], refusals: Refusals, backend: str | 
                 raise
             if requested_backend() != "auto":
                 raise
+            _run(op, "reference", args, device)  # if this fails too, the arguments are at fault
             _failures[name] = f"its {op} kernel failed ({type(error).__name__}: {error})"
             warnings.warn(f"stylegan-fast: not using the {name} backend: {_failures[name]}", stacklevel=3)
     return _run(op, "reference", args, device)

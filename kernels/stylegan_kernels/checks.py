@@ -38,6 +38,8 @@ def check_tensor(name: str, tensor: Tensor, shape: Sequence[int | None], device:
 
 def check_vector(name: str, vector: Weight, length: int, device: torch.device) -> None:
     """Any shape will do if it has `length` values: other projects store vectors as [1, C, 1, 1]."""
+    if vector.flip and vector.stored.ndim < 2:
+        raise ValueError(f"{name} has one axis, so it cannot be flipped")
     check_tensor(name, vector.stored if vector.stored.ndim == 1 else vector.stored.flatten(), (length,), device)
 
 

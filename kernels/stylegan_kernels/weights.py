@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,4 +54,8 @@ class Weight(NamedTuple):
 
 
 def as_weight(weight: Weight | Tensor) -> Weight:
-    return weight if isinstance(weight, Weight) else Weight(weight)
+    if isinstance(weight, Weight):
+        return weight._replace(gain=float(weight.gain)) if isinstance(weight.gain, np.generic) else weight
+    if not isinstance(weight, Tensor):
+        raise TypeError(f"a weight or bias is {weight!r:.40}; expected a tensor or a Weight")
+    return Weight(weight)

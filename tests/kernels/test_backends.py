@@ -62,3 +62,10 @@ def test_sampling_needs_no_compiler_and_no_triton():
         "True",
         "False",
     ]
+
+
+def test_a_call_that_no_backend_can_make_turns_none_off(broken_compiler, monkeypatch):
+    monkeypatch.setattr("stylegan_kernels.noise.reference.run", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        noise()
+    assert backend_problems(KERNEL_DEVICE)["triton"] is None

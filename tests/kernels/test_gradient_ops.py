@@ -108,3 +108,11 @@ def test_what_cannot_be_right_is_refused():
         layer_gradient(Deferred(x), Scaled(x.half()), options=LayerOptions(instance_norm=False))
     with pytest.raises(ValueError, match="no layer with a kernel size of 3"):
         weight_gradient(Deferred(x), Scaled(x[:, :, :3]))
+
+
+def test_plain_tensors_and_live_parameters_will_do():
+    x, weight = draw(2, 3, 4, 4), draw(5, 3, 3, 3).requires_grad_()
+    y = synthesis_layer(x, weight, options=LayerOptions(keep_norm=True))
+    (truth,) = torch.autograd.grad(y.activation(), weight, onward := draw(2, 5, 4, 4))
+    assert relative_error(weight_gradient(x, layer_gradient(y, onward).product.values), truth) < 1e-4
+    assert Scaled(y.raw, draw(2)).real(torch.float32).requires_grad

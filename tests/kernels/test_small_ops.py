@@ -132,3 +132,28 @@ def test_to_rgb_maps_over_its_bias():
     torch.testing.assert_close(
         mapped, torch.stack([to_rgb(x, weight, bias, backend="reference")[0] for bias in biases])
     )
+
+
+@BACKENDS
+def test_numpy_s_numbers_are_taken_as_python_s(backend):
+    seeds, x, matrix = torch.arange(2, device=KERNEL_DEVICE), randn(2, 1, 4), randn(3, 4)
+    found = seeded_noise(seeds, *np.int32([3, 4, 4]), backend=backend)
+    assert torch.equal(found, seeded_noise(seeds, 3, 4, 4, backend=backend))
+    (found,) = grouped_linear(x, [Weight(matrix, np.float32(0.5))], backend=backend)
+    assert torch.equal(found, grouped_linear(x, [Weight(matrix, 0.5)], backend=backend)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_images_give_exact_bytes(dtype):
+    images = torch.linspace(-1, 1, 1000).to(dtype).view(1, 1, 1, -1)
+    assert torch.equal(to_uint8(images), to_uint8(images.double()))
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    x, weight = randn(1, 2, 4, 4), randn(3, 2, 1, 1)
+    with pytest.raises(TypeError, match="expected a tensor or a Weight"):
+        to_rgb(x, weight, None)
+    with pytest.raises(ValueError, match="bias has one axis"):
+        to_rgb(x, weight, Weight(randn(3), flip=True))
+    with pytest.raises(TypeError, match="seeds is a list"):
+        seeded_noise([0], 0, 4, 4)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stylegan_kernels.backends import wants_gradient
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.weights import Weight
@@ -19,7 +20,14 @@ class Scaled(NamedTuple):
     def real(self, dtype: torch.dtype) -> Tensor:
         if self.unit is None:
             return self.values.to(dtype)
-        return torch.mul(self.values, self.unit[:, None, None, None], out=torch.empty_like(self.values, dtype=dtype))
+        unit = self.unit[:, None, None, None]
+        if wants_gradient(self):
+            return (self.values * unit).to(dtype)
+        return torch.mul(self.values, unit, out=torch.empty_like(self.values, dtype=dtype))
+
+
+def as_scaled(gradient: Scaled | Tensor) -> Scaled:
+    return gradient if isinstance(gradient, Scaled) else Scaled(gradient)
 
 
 class GradientCall(NamedTuple):

@@ -7,7 +7,7 @@ from stylegan_kernels.checks import check_deferred, check_tensor, check_vector, 
 from stylegan_kernels.deferred import Deferred
 from stylegan_kernels.layer.options import LayerOptions
 from stylegan_kernels.layer_gradient import reference
-from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
+from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled, as_scaled
 from stylegan_kernels.library import register_tuples
 from stylegan_kernels.op import Op
 from stylegan_kernels.weights import Weight, as_weight
@@ -17,7 +17,7 @@ _STYLEGAN = LayerOptions()
 
 def layer_gradient(
     y: Deferred,
-    onward: Scaled,
+    onward: Scaled | Tensor,
     style: Tensor | None = None,
     noise: Tensor | None = None,
     noise_strength: Weight | Tensor | None = None,
@@ -27,7 +27,7 @@ def layer_gradient(
     for_weights: bool = False,
     backend: str | None = None,
 ) -> LayerGradient:
-    """A loss's gradients inside a layer, from that at its real activation.
+    """A loss's gradients inside a layer, from that at its real activation. Autograd does not follow them.
 
     Args:
         y: the layer's result. With an instance norm, it must have been made with `options.keep_norm`.
@@ -41,10 +41,11 @@ def layer_gradient(
         backend: "triton" or "reference" to insist on one.
     """
     strength = None if noise_strength is None else as_weight(noise_strength)
-    noise = noise if for_weights else None
+    onward, noise = as_scaled(onward), noise if for_weights else None
     call = GradientCall(y, onward, style, noise, strength, options, dtype or onward.values.dtype, for_weights)
     _check(call)
-    return _OP(call, backend=backend)
+    with torch.no_grad():
+        return _OP(call, backend=backend)
 
 
 def _check(call: GradientCall) -> None:

@@ -1,6 +1,7 @@
 """Gaussian noise that is a function of (seed, layer, pixel)."""
 
 from collections.abc import Sequence
+from operator import index
 
 import torch
 from torch import Tensor
@@ -29,8 +30,11 @@ def seeded_noise(seeds: Tensor, layer: int, height: int, width: int, *, backend:
 
 def seeded_noises(seeds: Tensor, maps: Sequence[Map], *, backend: str | None = None) -> list[Tensor]:
     """`seeded_noise` for each (layer, height, width). On a CPU, many small maps cost little more than one."""
+    if not isinstance(seeds, Tensor):
+        raise TypeError(f"seeds is a {type(seeds).__name__}; expected a tensor")
     if seeds.dtype != torch.int64 or seeds.ndim != 1:
         raise TypeError(f"seeds is {seeds.dtype} of shape {list(seeds.shape)}; expected a vector of int64")
+    maps = [(index(layer), index(height), index(width)) for layer, height, width in maps]  # NumPy's would overflow
     for layer, height, width in maps:
         if not 0 <= layer < 2**31 or height < 1 or width < 1:
             raise ValueError(f"no noise for layer {layer} at {height} x {width}")

@@ -35,5 +35,5 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
 
 def to_uint8(images: Tensor) -> Tensor:
     """Float [N, K, H, W] in about [-1, 1] to uint8 [N, H, W, K]: floor(127.5 x + 128), saturated."""
-    levels = (images.detach() * 127.5).add_(128).clamp_(0, 255)
+    levels = (images.detach().to(wide_dtype(images.dtype)) * 127.5).add_(128).clamp_(0, 255)
     return levels.permute(0, 2, 3, 1).to(torch.uint8, memory_format=torch.contiguous_format)

@@ -3,14 +3,19 @@
 from torch import Tensor
 
 from stylegan_kernels.checks import check_deferred, check_tensor, size_problem
-from stylegan_kernels.deferred import Deferred
-from stylegan_kernels.layer_gradient.call import Scaled
+from stylegan_kernels.deferred import Deferred, as_deferred
+from stylegan_kernels.layer_gradient.call import Scaled, as_scaled
 from stylegan_kernels.op import Op
 from stylegan_kernels.weight_gradient import reference
 
 
 def weight_gradient(
-    x: Deferred, product: Scaled, *, kernel_size: int = 3, blur: bool = True, backend: str | None = None
+    x: Deferred | Tensor,
+    product: Scaled | Tensor,
+    *,
+    kernel_size: int = 3,
+    blur: bool = True,
+    backend: str | None = None,
 ) -> Tensor:
     """[K, C, kernel_size, kernel_size], at the effective weight, summed over the batch.
 
@@ -23,6 +28,7 @@ def weight_gradient(
         blur: whether a layer that changes the size blurs.
         backend: "triton" or "reference" to insist on one.
     """
+    x, product = as_deferred(x), as_scaled(product)
     check_deferred(x)
     (batch, _, *size), device = x.raw.shape, x.raw.device
     check_tensor("product.values", product.values, (batch, None, None, None), device)
