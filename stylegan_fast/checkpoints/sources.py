@@ -86,9 +86,7 @@ def _fetch_official(name: str) -> Path:
 
 def _fetch_url(url: str) -> Path:
     file_name = re.sub(r"[^\w.-]", "_", without_secrets(url).partition("?")[0].rpartition("/")[2], flags=re.ASCII)
-    if shared := re.match(
-        r"https://drive\.google\.com/(?:u/\d+/)?(?:file/(?:u/\d+/)?d/|(?:uc|open)\?(?:.*&)?id=)([\w-]+)", url
-    ):
+    if shared := re.match(_DRIVE_LINK, url):
         url, file_name = drive_url(shared[1]), shared[1]
     digest = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
     return download(url, cache_folder() / f"{digest}-{file_name[-100:]}", open_checkpoint)

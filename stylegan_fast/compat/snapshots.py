@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import os
 import re
 import shutil
 import tempfile
@@ -33,12 +34,12 @@ class Snapshot(NamedTuple):
     arguments: dict[str, dict[str, Any]]  # for "G" and "Gs" of a TensorFlow pickle, what they were built with
 
 
-def read_snapshot(file: Source | BinaryIO) -> Snapshot:
+def read_snapshot(file: Source | BinaryIO, resolution: int | None) -> Snapshot:
     with _on_disk(file) as source:
         path, credit = locate(source)
         with blaming(path):
             checkpoint = open_checkpoint(path)
-            reading = read_generator(checkpoint)
+            reading = read_generator(checkpoint, resolution)
             averaged = build_generator(reading.blueprint)
             averaged.credit = reading.credit or credit
             part = re.sub(r"[^.]+$", lambda last: _UNAVERAGED.get(last[0], last[0]), reading.part)
@@ -50,7 +51,7 @@ def read_snapshot(file: Source | BinaryIO) -> Snapshot:
             places = {"G": part, "Gs": reading.part} if checkpoint.networks else {}
             builds = {name: read_build(checkpoint.networks[place]) for name, place in places.items()}
             try:
-                discriminator = read_discriminator(checkpoint).build()
+                discriminator = read_discriminator(checkpoint, resolution).build()
             except AbsentError:
                 discriminator = None
     arguments = {name: {**b.defaults, **b.arguments, "func_name": b.function} for name, b in builds.items()}
@@ -63,9 +64,7 @@ def _on_disk(file: Source | BinaryIO) -> Iterator[Source]:
         raise CheckpointError(f"{getattr(file, 'name', 'the file')} is open as text; open it with mode 'rb'")
     if not hasattr(file, "read"):
         yield file
-    elif (
-        type(file) is io.BufferedReader and isinstance(file.name, str) and Path(file.name).is_file() and not file.tell()
-    ):
+    elif type(file) is io.BufferedReader and _is_named(file) and not file.tell():
         yield Path(file.name)
     else:  # a download held in memory, or a stream that unpacks
         with tempfile.TemporaryDirectory() as folder:
@@ -73,3 +72,9 @@ def _on_disk(file: Source | BinaryIO) -> Iterator[Source]:
             with path.open("wb") as kept:
                 shutil.copyfileobj(cast(BinaryIO, file), kept)
             yield path
+
+
+def _is_named(file: io.BufferedReader) -> bool:
+    """Whether its name still leads to it: the file may have been replaced, or the working folder changed."""
+    path = Path(file.name) if isinstance(file.name, str) else None
+    return path is not None and path.is_file() and os.path.samestat(path.stat(), os.fstat(file.fileno()))

@@ -10,7 +10,7 @@ import torch
 
 from stylegan_fast import CheckpointError
 from stylegan_fast.compat import legacy
-from tests.checkpoints.support import expected, golden_file
+from tests.checkpoints.support import CASES, expected, golden_file
 from tests.support import relative_error
 
 CASE = "nvlabs-conditional"
@@ -111,3 +111,16 @@ def test_a_trace_takes_new_latents_and_draws_new_noise(G):
     torch.manual_seed(1)
     assert relative_error(first, G(z, None)) < 1e-5
     assert relative_error(first, second) > 0.01
+
+
+def test_an_open_file_is_read_even_if_its_name_has_passed_to_another(tmp_path):
+    (path := tmp_path / "latest.pth").write_bytes(golden_file("genforce-stylegan").read_bytes())
+    with path.open("rb") as file:
+        path.unlink()
+        path.write_bytes(golden_file("genforce-pggan").read_bytes())
+        assert legacy.load_network_pkl(file)["G_ema"].config.styles
+
+
+def test_a_size_can_be_given_for_a_file_that_stores_none():
+    (case,) = (case for case in CASES if "rosinality" in case)
+    assert legacy.load_network_pkl(io.BytesIO(golden_file(case).read_bytes()), resolution=16)["G"].img_resolution == 16

@@ -96,7 +96,7 @@ def test_a_clone_has_live_variables_of_its_own(small):
     noise = [var for name, var in clone.components.synthesis.vars.items() if name.startswith("noise")]
     values = tflib.run(noise)
     assert [value.shape for value in values] == [(1, 1, size, size) for size in (4, 4, 8, 8, 16, 16, 32, 32)]
-    tflib.set_vars({var: np.zeros(var.shape) for var in noise})
+    tflib.set_vars({var: np.zeros(var.shape.as_list()) for var in noise})
     assert_close(clone.run(z, None, randomize_noise=False), small.run(z, None, use_noise=False))
     assert_close(small.run(z, None, randomize_noise=False), before)
     tflib.set_vars(dict(zip(noise, values, strict=True)))

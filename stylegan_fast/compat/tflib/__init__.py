@@ -35,10 +35,10 @@ def init_tf(config_dict: dict[str, Any] | None = None) -> None:
 
 
 def load_networks(
-    f: Source | BinaryIO, device: torch.device | str | int | None = None
+    f: Source | BinaryIO, device: torch.device | str | int | None = None, *, resolution: int | None = None
 ) -> tuple[GeneratorNetwork, Network | None, GeneratorNetwork]:
     """`(G, D, Gs)` as `pickle.load` gives them, from an open binary file or anything that `load_generator` takes."""
-    device, snapshot = resolve_device(device), read_snapshot(f)
+    device, snapshot = resolve_device(device), read_snapshot(f, resolution)
     return (
         GeneratorNetwork(snapshot.G.to(device), "G", snapshot.arguments.get("G")),
         None if snapshot.D is None else DiscriminatorNetwork(snapshot.D.to(device)),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stylegan_fast.compat.tflib.running import Network, Shape
-from stylegan_fast.compat.tflib.variables import Variable
+from stylegan_fast.compat.tflib.variables import Variable, VariableShape
 from stylegan_fast.models.discriminator import Discriminator
 from stylegan_fast.models.generator import Generator
 
@@ -38,10 +38,12 @@ class SynthesisNetwork(Network):
         super().__init__("G_synthesis", generator.synthesis, inputs, [None, generator.img_channels, size, size])
         level = nn.Module()
         level.register_buffer("lod", torch.tensor(float(generator.config.lod), device="cpu"))
-        self.vars["lod"] = Variable("lod", level, "lod", ())
+        self.vars["lod"] = Variable("lod", level, "lod", VariableShape())
         for layer in generator.synthesis.layers if generator.config.noise else ():
             name = f"noise{layer.index}"
-            self.vars[name] = Variable(name, layer, "noise_const", (1, 1, layer.resolution, layer.resolution))
+            self.vars[name] = Variable(
+                name, layer, "noise_const", VariableShape([1, 1, layer.resolution, layer.resolution])
+            )
 
     def compute(self, inputs: Sequence[Tensor], options: Mapping[str, Any], uint8: bool = False) -> Tensor:
         mode = "random" if options.get("randomize_noise", True) else "const"
@@ -65,7 +67,9 @@ class GeneratorNetwork(Network):
         config = generator.config
         if config.styles or config.mapping_widths or config.blur or (built_with or {}).get("func_name") == "G_style":
             self.components.update(mapping=mapping, synthesis=synthesis)
-            self.vars["dlatent_avg"] = Variable("dlatent_avg", generator.mapping, "w_avg", (generator.w_dim,))
+            self.vars["dlatent_avg"] = Variable(
+                "dlatent_avg", generator.mapping, "w_avg", VariableShape([generator.w_dim])
+            )
             self.vars |= {f"G_synthesis/{name}": variable for name, variable in synthesis.vars.items()}
 
     def compute(self, inputs: Sequence[Tensor], options: Mapping[str, Any], uint8: bool = False) -> Tensor:

@@ -11,6 +11,11 @@ from torch import nn
 from stylegan_fast.errors import InputError
 
 
+class VariableShape(tuple[int, ...]):
+    def as_list(self) -> list[int]:
+        return list(self)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Variable:
     """A module's buffer, found by name at each use because `.to()` replaces it."""
@@ -18,7 +23,7 @@ class Variable:
     name: str
     module: nn.Module = dataclasses.field(repr=False)
     buffer: str = dataclasses.field(repr=False)
-    shape: tuple[int, ...]
+    shape: VariableShape
 
     def eval(self) -> np.ndarray:
         return (
