@@ -146,7 +146,7 @@ class Bench:
 
         if key not in self.statistics:
             given = self._given(kind)
-            found = next((found for found in given.values() if found.settings == settings), None)
+            found = next((found for found in given.values() if _portable(found.settings) == _portable(settings)), None)
             if given and not found:
                 raise InputError("; ".join(_mismatch(path, it.settings, settings) for path, it in given.items()))
             self.statistics[key] = found or cached(settings, from_images)
@@ -205,7 +205,15 @@ def choose_images(images: ImageSet, count: int | None, seed: int, label: int | N
     return np.sort(order[:count]).tolist()
 
 
+def _portable(settings: Any) -> Any:
+    """Without the hash of a model's config files, which saving the same model again can change."""
+    if not isinstance(settings, Mapping):
+        return settings
+    return {name: _portable(value) for name, value in settings.items() if name != "config"}
+
+
 def _mismatch(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    stored, wanted = _portable(stored), _portable(wanted)
     names = [name for name in {**wanted, **stored} if stored.get(name) != wanted.get(name)]
     found = ", ".join(f"{name} {stored.get(name)!r:.60}, not {wanted.get(name)!r:.60}" for name in names)
     return f"{path} was made with {found}"

@@ -28,7 +28,7 @@ class Dinov2(nn.Module):
     def __init__(self, source: Source, size: int) -> None:
         super().__init__()
         import_extra("transformers", "dinov2", "DINOv2")
-        self.name, self.model, _ = load_pretrained(source, "DINOv2", _auto_class)
+        self.name, self.model, _, files = load_pretrained(source, "DINOv2", _auto_class)
         config = self.model.config
         if size % config.patch_size:
             raise InputError(f"input_size is {size}; DINOv2 needs a multiple of {config.patch_size}")
@@ -37,7 +37,7 @@ class Dinov2(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(_MEAN, dtype=torch.float32)[:, None, None])
         self.register_buffer("deviation", 255 * torch.tensor(_DEVIATION, dtype=torch.float32)[:, None, None])
         weights = fingerprint(self.model.parameters())[:16]
-        self.identity = {"weights": weights, "input_size": size, "resize": "pillow bicubic"}
+        self.identity = {"weights": weights, "config": files, "input_size": size, "resize": "pillow bicubic"}
 
     def prepare(self, pixels: Tensor) -> Tensor:
         """uint8 [N, side, side, 1 or 3] to the network's input, with the very pixels of Pillow's bicubic resize.

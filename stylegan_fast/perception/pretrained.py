@@ -12,8 +12,10 @@ import torch
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.errors import CheckpointError
 from stylegan_fast.files import user_path
+from stylegan_fast.fingerprints import file_fingerprint, json_fingerprint
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")
 _SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
@@ -21,6 +23,7 @@ class Pretrained(NamedTuple):
     name: str
     model: Any  # frozen, in float32, on the CPU
     processor: Any
+    config: str  # a hash of the files that configure both
 
 
 def load_pretrained(
@@ -47,10 +50,12 @@ def load_pretrained(
         config = transformers.AutoConfig.from_pretrained(folder, **_SAFELY)
         with _without_bars(transformers.logging):
             model = _load_model(choose_class(config), config, folder, unused)
+        files = [folder / file for file in _CONFIGS[: None if processor else 1]]
+        digest = json_fingerprint([file_fingerprint(file) for file in files if file.is_file()])
         if not processor:
-            return Pretrained(name, model, None)
+            return Pretrained(name, model, None, digest)
         found = transformers.AutoImageProcessor.from_pretrained(folder, backend="torchvision", **_SAFELY)
-        return Pretrained(name, model, found)
+        return Pretrained(name, model, found, digest)
     except CheckpointError as error:
         raise CheckpointError(f"{role} {source}: {error}") from error
     except Exception as error:  # a parser that meets damaged bytes can raise anything

@@ -75,13 +75,14 @@ class Segmenter:
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
         """What decides the masks, as JSON's types. A function that has no weights is also known by a probe."""
-        function = self.function
+        function, config = self.function, {}
         if isinstance(function, TransformersSegmenter):
             name, digest = function.name, fingerprint(function.model.state_dict().values(), function.settings)[:32]
+            config = {"config": function.config_files}
         else:
             name = definition(function).__qualname__
             digest = function_fingerprint(function, lambda: self._masks(self._probed))
-        return {"name": name, "fingerprint": digest, "size": self.size, "classes": len(self.names)}
+        return {"name": name, "fingerprint": digest, "size": self.size, "classes": len(self.names), **config}
 
     def __call__(self, images: Tensor | np.ndarray) -> Tensor:
         pixels = images if isinstance(images, Tensor) else torch.tensor(np.ascontiguousarray(images))

@@ -22,7 +22,7 @@ class TransformersSegmenter:
     def __init__(self, source: str | os.PathLike[str], device: torch.device) -> None:
         for module in ("torchvision", "transformers"):  # without the first, the second would preprocess on the host
             import_extra(module, "segmentation", "this segmenter")
-        self.name, self.model, self.processor = load_pretrained(
+        self.name, self.model, self.processor, self.config_files = load_pretrained(
             source, "segmenter", _auto_class, processor=True, unused=_TRAINING_HEAD
         )
         self.model.to(device)

@@ -1,6 +1,8 @@
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,7 +145,7 @@ def test_the_first_format_opens_and_a_newer_one_is_refused(monkeypatch):
         40,
         (8, 8),
     )
-    assert stored.settings.keys() == set(distance_settings())
+    assert stored.settings.keys() | {"config"} == set(distance_settings())
     monkeypatch.setattr(statistics, "VERSION", 0)
     with pytest.raises(sf.InputError, match=r"format version 1.*upgrade"):
         Statistics.load(path)
@@ -161,3 +163,17 @@ def test_a_gpu_agrees_with_the_cpu():
     model.precision = "float32"
     found = distance(model, data=REAL, samples=200, batch_size=16)
     assert found.value == pytest.approx(distance(data=REAL, samples=200).value, rel=1e-3)
+
+
+def test_the_cache_follows_a_model_s_config_and_a_saved_file_outlasts_its_spelling(tmp_path, reads):
+    config = Path(shutil.copytree(tiny_dinov2(), folder := tmp_path / "model"), "config.json")
+    evaluator = Evaluator("fd_dinov2", REAL, samples=30, dinov2=folder, input_size=28, device="cpu")
+    (result,), (file,) = list(evaluator.measure(G)), evaluator.save_statistics(tmp_path / "saved")
+    config.write_text(json.dumps(settings := json.loads(config.read_text())))
+    assert distance(statistics=file, dinov2=folder).value == result.value
+    del (earlier := Statistics.load(file)).settings["config"]
+    earlier.save(tmp_path / "earlier")
+    assert distance(statistics=tmp_path / "earlier", dinov2=folder).value == result.value
+    config.write_text(json.dumps(settings | {"num_attention_heads": 1}))
+    distance(data=REAL, dinov2=folder)
+    assert len(reads) == 2
