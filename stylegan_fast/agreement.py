@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from stylegan_fast.errors import InputError
 from stylegan_fast.ranks import Ranks
 
 T = TypeVar("T")
@@ -39,3 +40,15 @@ def attempt(ranks: Ranks, work: Callable[..., T], *arguments: Any) -> T | Except
             ranks.total(1)
         return error
     return result
+
+
+def on_all(ranks: Ranks, work: Callable[[Ranks], T]) -> T:
+    """`work(ranks)`, unless it fails on some rank. Then every rank raises, so a caller who goes on is still in step."""
+    if ranks.size == 1:
+        return work(ranks)
+    if not isinstance(outcome := attempt(ranks, work), Exception):
+        return outcome
+    own = not isinstance(outcome, OtherRankError)
+    causes = ranks.exchange(str(outcome) if own else None)  # `torchrun` may end a rank before it has said why
+    rank = next(rank for rank, cause in enumerate(causes) if cause is not None)
+    raise outcome if own else InputError(f"rank {rank}: {causes[rank]}")

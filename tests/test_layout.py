@@ -12,7 +12,7 @@ LAYERS = [
     "errors __version__",
     "models",
     "batching captions devices extras files fingerprints latents pictures progress ranks records scopes strict urls",
-    "halves",
+    "agreement halves",
     "checkpoints data perception",
     "metrics",
     "compat diagnosis figures inversion sampling sweeping training",

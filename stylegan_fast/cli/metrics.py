@@ -76,20 +76,21 @@ def metrics(
                 line = f"{outcome} ({count} in {outcome.seconds:.1f} s)"
                 print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    if ranks.rank == 0:
-        if as_json and results:
-            subject = {"generated": list(map(str, generated))} if generated else {"network": without_secrets(network)}
-            found = {result.metric: result.to_dict() for result in results}
-            errors = {"errors": {name: str(error) for name, error in failures}} if failures else {}
-            print(json.dumps({**subject, "device": str(device), "ranks": ranks.size, "results": found, **errors}))
-        if save_statistics is not None:
-            for path in evaluator.save_statistics(save_statistics):
-                print(f"Real statistics are in {path}", file=sys.stderr)
-        if histogram is not None and (lengths := [result for result in results if result.metric in paths]):
-            from stylegan_fast.figures import save_figure
-            from stylegan_fast.metrics.histogram import histogram as draw
+    if ranks.rank:  # the first rank's status speaks for all: torchrun would kill it before it had saved
+        return
+    if as_json and results:
+        subject = {"generated": list(map(str, generated))} if generated else {"network": without_secrets(network)}
+        found = {result.metric: result.to_dict() for result in results}
+        errors = {"errors": {name: str(error) for name, error in failures}} if failures else {}
+        print(json.dumps({**subject, "device": str(device), "ranks": ranks.size, "results": found, **errors}))
+    if save_statistics is not None:
+        for path in evaluator.save_statistics(save_statistics):
+            print(f"Real statistics are in {path}", file=sys.stderr)
+    if histogram is not None and (lengths := [result for result in results if result.metric in paths]):
+        from stylegan_fast.figures import save_figure
+        from stylegan_fast.metrics.histogram import histogram as draw
 
-            save_figure(draw(lengths), histogram, overwrite=overwrite)
+        save_figure(draw(lengths), histogram, overwrite=overwrite)
     if failures:
         if len(evaluator.metrics) == 1:
             raise failures[0].error

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from stylegan_fast.agreement import attempt
 from stylegan_fast.batching import one_or_several
 from stylegan_fast.devices import resolve_device
 from stylegan_fast.errors import InputError
 from stylegan_fast.files import user_path
 from stylegan_fast.metrics import fid, path_length, separability
-from stylegan_fast.metrics.agreement import attempt
 from stylegan_fast.metrics.bench import Bench, ProgressBars
 from stylegan_fast.metrics.conventions import described_options
 from stylegan_fast.metrics.metric import Failure, Job, Metric, PassMetric, Result, own_settings

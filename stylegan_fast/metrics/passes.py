@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from stylegan_fast.metrics.agreement import attempt
+from stylegan_fast.agreement import attempt
 from stylegan_fast.metrics.bench import Bench
 from stylegan_fast.metrics.metric import Failure, PassMetric, Result, Tally
 from stylegan_fast.metrics.samples import Subject, choose_subject

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stylegan_fast.agreement import on_all
 from stylegan_fast.batching import choose_batch_size, in_batches
 from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.errors import InputError, require_count
@@ -71,37 +72,41 @@ def write_samples(
         ranks: from `torchrun_ranks`, to share the work; every rank must then make this call.
         progress: called with (images done, images in all), counting this rank's share.
     """
-    require_generator(G)
-    started, ranks = time.perf_counter(), ranks or Ranks()
-    source = choose_source(G, seeds, latents, space)
-    look = Look(truncation_psi, truncation_cutoff, label, noise_mode)
-    look.check(G, source.space)
-    batch_size, shape = choose_batch_size(G, batch_size), (G.img_resolution, G.img_resolution, G.img_channels)
-    output = choose_output(format, user_path(outdir), source, shape, quality, shard_size, columns)
-    workers = min(output.max_workers, os.cpu_count() or 1) if workers is None else require_count("workers", workers)
-    settings = _settings(G, look) | output.settings
-    if not is_stock(G):  # then no other run has these settings
-        settings["hooks"] = f"of run {ranks.total(0 if ranks.rank else secrets.randbits(32)):08x}"
-    if overwrite and ranks.rank == 0:  # a run that cannot succeed must fail before it deletes anything
-        output.check_room()
-        list(render(G, [(source, np.arange(1))], look))
 
-    with claim(output, settings, overwrite) if ranks.rank == 0 else contextlib.nullcontext():
-        if ranks.rank == 0:
-            output.prepare()
-        # All wait for the claim, and divide the work by rank 0's blocks: batch sizes may differ between machines.
-        block = ranks.total(0 if ranks.rank else output.block or batch_size)
-        if read_settings(manifest_path(output)) != settings:
-            raise InputError(
-                f"rank {ranks.rank} has other settings than rank 0, or does not share {output.folder} with it"
-            )
-        share = _Share(output, block, ranks, progress)
-        requests = ((source, np.array(positions)) for positions in in_batches(share.missing(), batch_size))
-        written = ranks.total(_store(to_host(render(G, requests, look), G.device), output, workers, share.advance))
-        if ranks.rank == 0:
-            output.finish()
-        ranks.total()
-    return Report(output.folder / output.name, written, len(source) - written, time.perf_counter() - started)
+    def write(ranks: Ranks) -> Report:
+        require_generator(G)
+        started = time.perf_counter()
+        source = choose_source(G, seeds, latents, space)
+        look = Look(truncation_psi, truncation_cutoff, label, noise_mode)
+        look.check(G, source.space)
+        size, shape = choose_batch_size(G, batch_size), (G.img_resolution, G.img_resolution, G.img_channels)
+        output = choose_output(format, user_path(outdir), source, shape, quality, shard_size, columns)
+        threads = min(output.max_workers, os.cpu_count() or 1) if workers is None else require_count("workers", workers)
+        settings = _settings(G, look) | output.settings
+        if not is_stock(G):  # then no other run has these settings
+            settings["hooks"] = f"of run {ranks.total(0 if ranks.rank else secrets.randbits(32)):08x}"
+        if overwrite and ranks.rank == 0:  # a run that cannot succeed must fail before it deletes anything
+            output.check_room()
+            list(render(G, [(source, np.arange(1))], look))
+
+        with claim(output, settings, overwrite) if ranks.rank == 0 else contextlib.nullcontext():
+            if ranks.rank == 0:
+                output.prepare()
+            # All wait for the claim, and divide the work by rank 0's blocks: batch sizes may differ between machines.
+            block = ranks.total(0 if ranks.rank else output.block or size)
+            if read_settings(manifest_path(output)) != settings:
+                raise InputError(
+                    f"rank {ranks.rank} has other settings than rank 0, or does not share {output.folder} with it"
+                )
+            share = _Share(output, block, ranks, progress)
+            requests = ((source, np.array(positions)) for positions in in_batches(share.missing(), size))
+            written = ranks.total(_store(to_host(render(G, requests, look), G.device), output, threads, share.advance))
+            if ranks.rank == 0:
+                output.finish()
+            ranks.total()
+        return Report(output.folder / output.name, written, len(source) - written, time.perf_counter() - started)
+
+    return on_all(ranks or Ranks(), write)
 
 
 def _settings(G: Generator, look: Look) -> dict[str, Any]:

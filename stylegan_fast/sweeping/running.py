@@ -7,16 +7,16 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
+from stylegan_fast.agreement import on_all
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.files import refuse_inside, user_path
 from stylegan_fast.fingerprints import json_fingerprint
 from stylegan_fast.metrics import Evaluator
-from stylegan_fast.metrics.agreement import OtherRankError, attempt
 from stylegan_fast.metrics.bench import ProgressBars
 from stylegan_fast.metrics.evaluation import AnyMetric
 from stylegan_fast.models.executor import Executor
@@ -30,8 +30,6 @@ from stylegan_fast.sweeping.table import Row, Sweep
 from stylegan_fast.sweeping.worker import OnResult, Visit, Worker
 
 SPREADS = ("auto", "checkpoints", "samples")
-
-T = TypeVar("T")
 
 
 def sweep(
@@ -78,16 +76,16 @@ def sweep(
     # Only the first rank looks: a run that is still training may show each another set of files.
     entries = [Entry(*entry) for entry in _from_first(ranks, lambda: find_checkpoints(checkpoints))]
     this_call = ranks.from_first(secrets.token_hex(8))
-    hashes = _on_all(ranks, lambda: _hash_settings(evaluator, this_call))
+    hashes = on_all(ranks, lambda _: _hash_settings(evaluator, this_call))
     if any(theirs != hashes for theirs in ranks.exchange(hashes)):
         raise InputError("the ranks differ in their metrics, networks, real images or kinds of device")
 
     with tempfile.TemporaryDirectory() if outdir is None else contextlib.nullcontext(outdir) as place:
         path = user_path(place)
-        _on_all(ranks, lambda: None if ranks.rank else Folder(path, overwrite))
+        on_all(ranks, lambda _: None if ranks.rank else Folder(path, overwrite))
         if not all(ranks.exchange((path / RESULTS).exists())):
             raise InputError(f"{path} must be on a file system that all the ranks share")
-        folder = _on_all(ranks, lambda: Folder(path))
+        folder = on_all(ranks, lambda _: Folder(path))
         worker = Worker(evaluator, hashes, loader, folder, on_result or (lambda name, result: None))
         left = [Entry(*it) for it in _from_first(ranks, lambda: [it for it in entries if not worker.is_finished(it)])]
 
@@ -142,13 +140,6 @@ def _publish(found: Sweep, folder: Folder) -> None:
     folder.write(REPORT, render_report(found, curves, folder).encode(errors="replace"))
 
 
-def _on_all(ranks: Ranks, work: Callable[[], T]) -> T:
-    """`work()`, unless it fails on some rank: then every rank raises."""
-    if isinstance(outcome := attempt(ranks, lambda _: work()), Exception):
-        raise InputError(str(outcome)) if isinstance(outcome, OtherRankError) else outcome
-    return outcome
-
-
 def _from_first(ranks: Ranks, work: Callable[[], Any]) -> Any:
     """What `work()` gives on the first rank, as JSON's types."""
-    return ranks.from_first(_on_all(ranks, lambda: None if ranks.rank else work()))
+    return ranks.from_first(on_all(ranks, lambda _: None if ranks.rank else work()))

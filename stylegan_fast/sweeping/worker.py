@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import filelock
 
+from stylegan_fast.agreement import OtherRankError
 from stylegan_fast.errors import UnreadableImageError
 from stylegan_fast.fingerprints import json_fingerprint
 from stylegan_fast.metrics import Evaluator, Failure, Result
-from stylegan_fast.metrics.agreement import OtherRankError
 from stylegan_fast.ranks import Ranks
 from stylegan_fast.sweeping.finding import Entry
 from stylegan_fast.sweeping.folder import Folder

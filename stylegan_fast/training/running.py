@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from stylegan_fast.agreement import on_all
 from stylegan_fast.checkpoints.sources import Source
 from stylegan_fast.data import ImageSource, open_images
 from stylegan_fast.devices import resolve_device
@@ -54,28 +55,32 @@ def train(
         settings: fields of `Settings`.
     """
     kimg, snapshot_kimg = require_count("kimg", kimg), require_count("snapshot_kimg", snapshot_kimg)
-    chosen, device, ranks = Settings(**settings), resolve_device(device), ranks or Ranks()
-    images, folder = open_images(data), user_path(outdir)
-    refuse_inside(folder / "reals.png", images.folders)  # the set would change, and the run could not resume
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(default_modes())
-        G, D, chosen, start = starting_point(images, chosen, network)
-        G.precision = D.precision = precision
-        start_lod = first_lod(G.img_resolution) if network is None and chosen.grow else G.config.lod
-        pace = chosen.grow, chosen.phase_kimg, chosen.batch_size, chosen.learning_rate
-        schedule = Schedule(G.img_resolution, start_lod, *pace, ranks.size)
-        _check_schedule(schedule, D, kimg, chosen.warmup_kimg or 0)
-        origin = {"data": images.fingerprint(), "network": start}
+    asked, device = Settings(**settings), resolve_device(device)
 
-        if ranks.rank == 0:
-            stack.enter_context(claimed(folder))
-        trainer = Trainer(G.to(device), D.to(device), chosen, stack.enter_context(team_of(ranks, device)))
-        trainer.counters.lod = start_lod
-        loop = Loop(trainer, Reals(images, G.img_resolution, G.img_channels, G.c_dim, device), folder, origin)
-        loop.join()
-        loop.advance(schedule, 1000 * kimg, 1000 * snapshot_kimg)
-    done = trainer.counters
-    return Report(snapshot_path(folder, done.images), done.images / 1000, done.lod, done.skipped)
+    def run(ranks: Ranks) -> Report:
+        images, folder = open_images(data), user_path(outdir)
+        refuse_inside(folder / "reals.png", images.folders)  # the set would change, and the run could not resume
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(default_modes())
+            G, D, chosen, start = starting_point(images, asked, network)
+            G.precision = D.precision = precision
+            start_lod = first_lod(G.img_resolution) if network is None and chosen.grow else G.config.lod
+            pace = chosen.grow, chosen.phase_kimg, chosen.batch_size, chosen.learning_rate
+            schedule = Schedule(G.img_resolution, start_lod, *pace, ranks.size)
+            _check_schedule(schedule, D, kimg, chosen.warmup_kimg or 0)
+            origin = {"data": images.fingerprint(), "network": start}
+
+            if ranks.rank == 0:
+                stack.enter_context(claimed(folder))
+            trainer = Trainer(G.to(device), D.to(device), chosen, stack.enter_context(team_of(ranks, device)))
+            trainer.counters.lod = start_lod
+            loop = Loop(trainer, Reals(images, G.img_resolution, G.img_channels, G.c_dim, device), folder, origin)
+            loop.join()
+            loop.advance(schedule, 1000 * kimg, 1000 * snapshot_kimg)
+        done = trainer.counters
+        return Report(snapshot_path(folder, done.images), done.images / 1000, done.lod, done.skipped)
+
+    return on_all(ranks or Ranks(), run)
 
 
 def _check_schedule(schedule: Schedule, D: Discriminator, kimg: int, warmup_kimg: float) -> None:
@@ -94,5 +99,5 @@ def _check_schedule(schedule: Schedule, D: Discriminator, kimg: int, warmup_kimg
         warnings.warn(
             f"stylegan-fast: {kimg} kimg ends at lod {last.lod:.3g}, before the networks have grown to "
             f"{schedule.resolution} px; raise --kimg, lower --phase-kimg or pass --no-grow",
-            stacklevel=3,
+            stacklevel=5,
         )

@@ -73,3 +73,32 @@ def test_a_dead_rank_stops_the_other_and_one_process_can_finish_the_job(job):
     report = write_samples(tiny_generator(), folder / "died", "0-15", format="npy", noise_mode="random")
     assert (report.written, report.skipped) == (7, 9)
     assert_same_images(read_images(folder / "died", "npy"), read_images(folder, "npy"))
+
+
+GOING_ON = """
+import sys, pathlib
+import stylegan_fast as sf
+from stylegan_fast.sampling import torchrun_ranks, write_samples
+from tests.support import tiny_generator
+from tests.training.support import SMALL, pictures
+
+G, root = tiny_generator(), pathlib.Path(sys.argv[1])
+with torchrun_ranks() as ranks:
+    for job in (
+        lambda: write_samples(G, root / "taken", "0-15", format="npy", batch_size=2, ranks=ranks),
+        lambda: sf.train(pictures(), root / "taken" / "images.npy", **SMALL | {"kimg": 1}, device="cpu", ranks=ranks),
+        lambda: write_samples(G, root / "free", "0-15", format="npy", batch_size=2, ranks=ranks),
+    ):
+        try:
+            print(job().written)
+        except (sf.InputError, OSError) as error:
+            print(error)
+"""
+
+
+def test_what_one_rank_refuses_all_refuse_and_later_jobs_are_whole(tmp_path):
+    write_samples(tiny_generator(), tmp_path / "taken", "0-15", format="npy", truncation_psi=0.5)
+    (*causes, written), second = (output.splitlines() for output, *_ in run_two_ranks(GOING_ON, tmp_path))
+    assert (len(causes), written) == (2, "16")
+    assert second == [*(f"rank 0: {cause}" for cause in causes), written]
+    assert_same_images(read_images(tmp_path / "free", "npy"), sampled(tiny_generator(), "0-15"))

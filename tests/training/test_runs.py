@@ -220,7 +220,8 @@ def test_a_newer_or_damaged_state_is_refused_by_name(tmp_path):
         ({"network": "demo"}, "mapping_layers cannot be set when fine-tuning"),
     ],
 )
-def test_bad_settings_are_refused_before_anything_is_written(tmp_path, options, message):
+def test_bad_settings_are_refused_before_anything_is_written(tmp_path, options, message, monkeypatch):
+    monkeypatch.setattr("stylegan_fast.training.running.on_all", lambda ranks, work: work(ranks))  # no others exist
     with pytest.raises(sf.InputError, match=message):
         run(tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
