@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections import deque
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from torch import Tensor
 _JOIN_TIMEOUT = timedelta(minutes=5)
 # After a resume one rank may have hours more to do. A dead one is noticed at once, by its closed connection.
 _WAIT_TIMEOUT = timedelta(days=7)
+# Were gloo's thread the last to hold a tensor, it would need the GIL, and that aborts a Python that is exiting.
+_latest: deque[Any] = deque(maxlen=2)
 
 
 class Ranks(NamedTuple):
@@ -31,7 +34,8 @@ class Ranks(NamedTuple):
         """Waits for every rank, and replaces `values`, which are on the CPU, with the sum of theirs."""
         if self.size > 1:
             with self.talking():
-                dist.all_reduce(values, group=self.group)
+                _latest.append(work := dist.all_reduce(values, group=self.group, async_op=True))
+                work.wait()
         return values
 
     def exchange(self, value: Any) -> list[Any]:

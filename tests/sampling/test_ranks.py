@@ -86,7 +86,7 @@ G, root = tiny_generator(), pathlib.Path(sys.argv[1])
 with torchrun_ranks() as ranks:
     for job in (
         lambda: write_samples(G, root / "taken", "0-15", format="npy", batch_size=2, ranks=ranks),
-        lambda: sf.train(pictures(), root / "taken" / "images.npy", **SMALL | {"kimg": 1}, device="cpu", ranks=ranks),
+        lambda: sf.train(pictures(), root / "taken" / "images.npy", **SMALL | {"kimg": 1}, ranks=ranks),
         lambda: write_samples(G, root / "free", "0-15", format="npy", batch_size=2, ranks=ranks),
     ):
         try:
@@ -98,7 +98,9 @@ with torchrun_ranks() as ranks:
 
 def test_what_one_rank_refuses_all_refuse_and_later_jobs_are_whole(tmp_path):
     write_samples(tiny_generator(), tmp_path / "taken", "0-15", format="npy", truncation_psi=0.5)
-    (*causes, written), second = (output.splitlines() for output, *_ in run_two_ranks(GOING_ON, tmp_path))
+    outputs, _, statuses = zip(*run_two_ranks(GOING_ON, tmp_path), strict=True)
+    (*causes, written), second = map(str.splitlines, outputs)
+    assert statuses == (0, 0)
     assert (len(causes), written) == (2, "16")
     assert second == [*(f"rank 0: {cause}" for cause in causes), written]
     assert_same_images(read_images(tmp_path / "free", "npy"), sampled(tiny_generator(), "0-15"))
