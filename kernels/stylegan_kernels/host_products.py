@@ -1,7 +1,6 @@
-"""Float32 products on a CPU by oneDNN's matrix routine, where PyTorch's own choice is slower.
+"""Float32 products on a CPU by a matrix routine, where PyTorch's own choice is slower.
 
-Its convolution lays the weights out afresh in every call, which for a small map takes longer than the products. And its
-matrix library, MKL, runs at under half of oneDNN's rate on an AMD EPYC.
+Its convolution lays the weights out afresh in every call, which for a small map takes longer than the products.
 """
 
 import torch
@@ -11,27 +10,33 @@ from torch import Tensor
 from stylegan_kernels.backends import runs_plainly_on_cpu
 
 MIN_WEIGHT_VALUES = 2**18  # below this, the further calls cost more than they save
+# PyTorch's matrix library, MKL, runs at under half of oneDNN's rate on an EPYC with AVX-512, and beats it with AVX2.
+ONEDNN_IS_FASTER = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def suits_linear(x: Tensor, matrix: Tensor) -> bool:
-    return _can_take(x, matrix) and len(x) * matrix.numel() > MIN_WEIGHT_VALUES
+    if not (ONEDNN_IS_FASTER and can_take(x, matrix)):
+        return False
+    return matrix.numel() >= MIN_WEIGHT_VALUES and len(x) * matrix.numel() > MIN_WEIGHT_VALUES
 
 
 def suits_conv2d(x: Tensor, kernel: Tensor, stride: int, transposed: bool) -> bool:
     """Whether the map's windows have at most half as many values as the kernel."""
-    if not _can_take(x, kernel):
+    if not can_take(x, kernel) or kernel.numel() < MIN_WEIGHT_VALUES:
         return False
     return 0 < 2 * len(x) * x.shape[2] * x.shape[3] <= len(kernel) * (1 if transposed else stride**2)
 
 
-def _can_take(x: Tensor, weight: Tensor) -> bool:
-    if x.dtype != torch.float32 or weight.numel() < MIN_WEIGHT_VALUES or not runs_plainly_on_cpu([x, weight]):
+def can_take(x: Tensor, weight: Tensor) -> bool:
+    if x.dtype != torch.float32 or not runs_plainly_on_cpu([x, weight]):
         return False
     return bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`."""
+    if not ONEDNN_IS_FASTER:
+        return a @ b.T
     dense = b if b.T.is_contiguous() else b.contiguous()  # oneDNN is given its strides, and refuses overlapping ones
     return torch.ops.mkldnn._linear_pointwise.default(a, dense, None, "none", [], "")
 

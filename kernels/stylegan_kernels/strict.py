@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
-from stylegan_kernels import host_products
+from stylegan_kernels import host_products, host_winograd
 from stylegan_kernels.shortcuts import add_into
 
 
@@ -25,6 +25,9 @@ def conv2d(
         return add_into(y, bias[:, None, None])
     if groups == 1 and host_products.suits_conv2d(x, kernel, stride, transposed) and not _may_round(x):
         y = host_products.small_conv2d(x, kernel, stride, padding, transposed)
+        return y if bias is None else y.add_(bias[:, None, None])
+    if (groups, stride, padding) == (1, 1, 1) and host_winograd.suits(x, kernel):
+        y = host_winograd.conv2d(x, kernel, transposed)
         return y if bias is None else y.add_(bias[:, None, None])
     cudnn = torch.backends.cudnn
     # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,12 @@ from tests.support import relative_error
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
 ORDERS = st.permutations(range(4))
+
+
+@pytest.fixture(autouse=True, params=["oneDNN", "MKL"], scope="module")
+def library(request):
+    with mock.patch.object(host_products, "ONEDNN_IS_FASTER", request.param == "oneDNN"):
+        yield
 
 
 def laid_out(shape, order):
@@ -45,7 +53,7 @@ def test_a_wide_product_reads_any_strides(rows, layout, biased):
         }[layout]
 
     x, matrix, bias = values(rows, 500), values(600, 500), torch.randn(600) if biased else None
-    assert host_products.suits_linear(x, matrix)
+    assert host_products.suits_linear(x, matrix) == host_products.ONEDNN_IS_FASTER
     truth = 0.5 * x.double() @ matrix.double().T + (3 * bias if biased else 0)
     assert (linear(x, matrix, 0.5, bias, 3.0) - truth).abs().max() < 1e-4
 

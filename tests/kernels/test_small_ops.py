@@ -157,3 +157,18 @@ def test_arguments_of_the_wrong_kind_are_named():
         to_rgb(x, weight, Weight(randn(3), flip=True))
     with pytest.raises(TypeError, match="seeds is a list"):
         seeded_noise([0], 0, 4, 4)
+
+
+def test_a_large_map_of_noise_is_the_same_on_any_number_of_threads(monkeypatch):
+    seeds, maps = torch.tensor([-3, 2**40]), []
+    for threads in (1, 2):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        maps.append(seeded_noise(seeds, 7, 1030, 1030, backend="reference"))
+    torch.testing.assert_close(*maps, rtol=0, atol=2e-6)
+
+
+def test_one_wide_image_has_the_colours_that_it_has_in_a_batch():
+    x = Deferred(torch.randn(2, 3, 512, 5).permute(0, 3, 1, 2), torch.randn(2, 2, 5), pixel_norm=True)
+    terms = torch.randn(3, 5, 1, 1), torch.randn(3)
+    for each in (x, x._replace(affine=None)):
+        torch.testing.assert_close(to_rgb(each.rows(slice(1)), *terms)[0], to_rgb(each, *terms)[0][:1])

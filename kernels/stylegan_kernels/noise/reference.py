@@ -1,6 +1,7 @@
 """Seeded noise in PyTorch. Philox's unsigned 32-bit words are held in int64.
 
-The arithmetic is written so that NumPy can also run it. On a CPU, its hundred small passes take half of PyTorch's time.
+The arithmetic is written so that NumPy can also run it. On a CPU, its hundred passes take half of PyTorch's time,
+unless they are long enough for PyTorch to share among its threads.
 """
 
 import math
@@ -18,7 +19,8 @@ _WORD = 0xFFFFFFFF
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
-_CPU_PIECE = 2**14  # counters whose words stay in the cache
+_NUMPY_PIECE, _TORCH_PIECE = 2**15, 2**18  # counters whose words stay in the cache
+_MIN_SHARED = 2**16  # counters of one seed
 
 Map = tuple[int, int, int]  # layer, height, width
 Array = Any  # a tensor or a NumPy array
@@ -46,11 +48,14 @@ def _draw(seeds: Tensor, spans: list[tuple[int, int]]) -> Tensor:
 def _draw_in_pieces(seeds: Tensor, spans: list[tuple[int, int]]) -> Tensor:
     counters = np.concatenate([np.arange(*span, dtype=np.int64) for span in spans])
     result = seeds.new_empty(len(seeds), len(counters), 4, dtype=torch.float32)
-    normals, rows = result.numpy(), max(1, _CPU_PIECE // len(counters))
+    is_shared = len(counters) >= _MIN_SHARED and torch.get_num_threads() > 1
+    library, piece = (torch, _TORCH_PIECE) if is_shared else (np, _NUMPY_PIECE)
+    normals, keyed, counted = (t.numpy() if library is np else t for t in (result, seeds, torch.from_numpy(counters)))
+    rows = max(1, piece // len(counters))
     for top in range(0, len(normals), rows):
-        keys = round_keys(seeds.numpy()[top : top + rows])
-        for at in range(0, len(counters), _CPU_PIECE):
-            _fill(normals[top : top + rows, at : at + _CPU_PIECE], keys, counters[at : at + _CPU_PIECE], np)
+        keys = round_keys(keyed[top : top + rows])
+        for at in range(0, len(counters), piece):
+            _fill(normals[top : top + rows, at : at + piece], keys, counted[at : at + piece], library)
     return result
 
 

@@ -8,6 +8,8 @@ from stylegan_kernels.deferred import Deferred, inverse_length, wide_dtype
 from stylegan_kernels.strict import matmul
 from stylegan_kernels.weights import Weight
 
+_LONG_ROW = 512  # MKL gives one thin product to one thread, so a large image is taken as a batch of rows
+
 
 def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor, Tensor]:
     wide = wide_dtype(x.raw.dtype)
@@ -23,6 +25,8 @@ def run(x: Deferred, weight: Weight, bias: Weight, uint8: bool) -> tuple[Tensor,
             matrix, offset = matrix * scale, offset + (matrix * shift).sum(2, keepdim=True)
         if raw.is_cpu and raw.shape[1] >= 64:  # MKL is then several times quicker with the pixels as rows
             images = matmul(raw.flatten(2).mT, matrix.mT).mT.contiguous()
+        elif runs_plainly_on_cpu([raw, matrix]) and len(raw) == 1 and raw.shape[3] >= _LONG_ROW:
+            images = matmul(matrix, raw[0].transpose(0, 1)).transpose(0, 1).flatten(1)[None]
         else:
             images = matmul(matrix, raw.flatten(2))
         images = images * inverse_length(raw).flatten(2) if x.pixel_norm else images
