@@ -36,7 +36,6 @@ def suits(x: Tensor, kernel: Tensor) -> bool:
     return is_large and channels >= CHANNELS_A_THREAD * max(2, torch.get_num_threads())
 
 
-@torch.overrides.wrap_torch_function(lambda x, kernel, transposed: [x, kernel])  # one step, to whatever records calls
 def conv2d(x: Tensor, kernel: Tensor, transposed: bool) -> Tensor:
     """With a padding of one. The result is new and channels-last."""
     batch, _, height, width = x.shape

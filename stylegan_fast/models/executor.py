@@ -75,7 +75,7 @@ class Executor:
         links, x = plan.chain(inputs, ladder[0])
         if not can_walk(links):
             return _by_reference(plan, inputs)
-        result, risk = run_taped(links, x, ladder[0])
+        result, risk = run_taped(links, x, ladder[0], self.graphs)
         if len(ladder) == 1 or _passes(risk):
             return result
         del result  # even with no gradient, one overflowed sample would put NaN into the weights'

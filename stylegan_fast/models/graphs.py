@@ -19,6 +19,7 @@ from stylegan_kernels import Weight, best_backend
 from stylegan_kernels.backends import wants_gradient
 
 MAX_GRAPHS = 8
+MAX_TRANSCRIPTS = 32  # they hold no tensor, and a call with gradients takes two or more
 IDLE_CALLS = 256  # a full cache gives up a graph only when it has sat out this many calls: recording is dear
 MAX_SIGHTINGS = 64
 
@@ -103,15 +104,24 @@ class GraphCache:
         self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
     ) -> contextlib.AbstractContextManager[Any]:
         """`call` in inference mode, which saves a tenth of a small model's time and lets a CPU replay it too."""
-        tensors = [*[t for t in inputs if t is not None], *[weight.stored for weight in weights]]
-        if can_transcribe(tensors) and not self.recorder_type.supports(tensors[0].device):
-            return contextlib.nullcontext(self._transcribed(function, inputs, weights, settings))
+        if self._transcribes(weights[0].stored, inputs, weights):
+            with torch.inference_mode():
+                return contextlib.nullcontext(self._transcribed(function, inputs, weights, settings))
 
         def untracked(inputs: Sequence[Tensor | None]) -> Any:
             with torch.inference_mode():
                 return function(inputs)
 
         return self.call(untracked, inputs, weights, settings)
+
+    def on_cpu(self, function: Function, inputs: Sequence[Tensor | None], settings: Callable[[], Hashable]) -> Any:
+        """`function(inputs)`, which uses no other tensor and needs no gradient. Only a CPU replays it.
+
+        The results are the caller's to keep, and autograd may save them. Named tuples may come back as plain ones.
+        """
+        if inputs[0] is not None and self._transcribes(inputs[0], inputs, []):
+            return self._transcribed(function, inputs, [], settings())
+        return function(inputs)
 
     @contextlib.contextmanager
     def call(
@@ -128,7 +138,7 @@ class GraphCache:
             return
         key, alone = _key(inputs, weights, (settings, best_backend(device))), runs_alone()
         with self._lock:
-            graph, due = self._look_up(key, may_record=alone and not self._failed)
+            graph, due = self._look_up(key, MAX_GRAPHS, may_record=alone and not self._failed)
             if graph is not None or due:
                 if device not in self._recorders:
                     self._recorders[device] = _Lane(self.recorder_type(device))
@@ -138,6 +148,11 @@ class GraphCache:
                         return
         yield function(inputs)
 
+    def _transcribes(self, like: Tensor, inputs: Sequence[Tensor | None], weights: Sequence[Weight]) -> bool:
+        if not like.is_cpu or self.recorder_type.supports(like.device):
+            return False
+        return can_transcribe([*[t for t in inputs if t is not None], *[weight.stored for weight in weights]])
+
     def _transcribed(
         self, function: Function, inputs: Sequence[Tensor | None], weights: Sequence[Weight], settings: Hashable
     ) -> Any:
@@ -145,32 +160,31 @@ class GraphCache:
         key = _key(inputs, weights, (settings, strides, torch.get_num_threads()))
         stored = [weight.stored for weight in weights]
         with self._lock:
-            entry, due = self._look_up(key, may_record=True)
+            entry, due = self._look_up(key, MAX_TRANSCRIPTS, may_record=True)
             if due:
                 entry = self._graphs[key] = _Transcribed(None, self._calls)
-        with torch.inference_mode():
-            if entry is not None and entry.transcript is not None:
-                return entry.transcript.replay([*inputs, *stored])
-            if not due:
-                return function(inputs)
-            own = [None if t is None else t.detach() for t in inputs]  # two that are one tensor now may not be later
-            result, entry.transcript = transcribe(lambda: function(own), [*own, *stored])
-            return result
+        if entry is not None and entry.transcript is not None:
+            return entry.transcript.replay([*inputs, *stored])
+        if not due:
+            return function(inputs)
+        own = [None if t is None else t.detach() for t in inputs]  # two that are one tensor now may not be later
+        result, entry.transcript = transcribe(lambda: function(own), [*own, *stored])
+        return result
 
-    def _look_up(self, key: Hashable, may_record: bool) -> tuple[Any, bool]:
+    def _look_up(self, key: Hashable, most: int, may_record: bool) -> tuple[Any, bool]:
         """The key's entry or None, and whether it is time to make one."""
         self._calls += 1
         if (entry := self._graphs.get(key)) is None:
-            return None, may_record and self._seen_before(key) and self._make_room()
+            return None, may_record and self._seen_before(key) and self._make_room(most)
         entry.last_call = self._calls
         return entry, False
 
-    def _make_room(self) -> bool:
-        if len(self._graphs) >= MAX_GRAPHS:
+    def _make_room(self, most: int) -> bool:
+        if len(self._graphs) >= most:
             oldest = min(self._graphs, key=lambda key: self._graphs[key].last_call)
             if self._calls - self._graphs[oldest].last_call > IDLE_CALLS:
                 del self._graphs[oldest]
-        return len(self._graphs) < MAX_GRAPHS
+        return len(self._graphs) < most
 
     def _seen_before(self, key: Hashable) -> bool:
         if key in self._sightings:

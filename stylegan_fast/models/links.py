@@ -1,6 +1,6 @@
 """A chain of ops, declared link by link so that it can be run forwards and then walked back."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch.nn.functional as F
@@ -47,6 +47,11 @@ class Link(NamedTuple):
 
     def keeping_norm(self) -> "Link":
         return self._replace(options=self.options._replace(keep_norm=True))
+
+    @property
+    def settings(self) -> Hashable:
+        """Whatever is not a tensor."""
+        return *self[:3], *[weight and weight[1:] for weight in (self.weight, self.bias, self.noise_strength)]
 
     def tensors(self) -> list[Tensor | None]:
         """In the order of the fields."""

@@ -4,13 +4,14 @@ What the walks cannot give (most higher derivatives, or a gradient that overflow
 chain again through the reference, under autograd.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from stylegan_fast.models.backward import Tape, Walk, is_piecewise_linear, walk_back, walk_forward
+from stylegan_fast.models.graphs import GraphCache
 from stylegan_fast.models.guard import left_to_caller, present_scope
 from stylegan_fast.models.links import TO_RGB, Link, apply_links
 from stylegan_fast.models.plan import Arithmetic, Part
@@ -20,41 +21,49 @@ from stylegan_kernels.backends import is_batched
 Tensors = Sequence[Any]  # the chain's input, then each link's tensors; None where a link has none
 
 
-def run_taped(links: Sequence[Link], x: Deferred, arithmetic: Arithmetic) -> Part:
+def run_taped(links: Sequence[Link], x: Deferred, arithmetic: Arithmetic, graphs: GraphCache) -> Part:
     """The chain's real result, and its risks. `x` must be bare."""
     tensors = [x.raw, *[tensor for link in links for tensor in link.tensors()]]
     dtype = torch.float16 if arithmetic.guarded else arithmetic.dtype
-    return _Chain.apply((links, x.risks, dtype), *tensors)
+    return _Chain.apply((links, x.risks, dtype, graphs), *tensors)
 
 
 class _Chain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, chain: tuple[Sequence[Link], Tensor | None, torch.dtype], *tensors: Any) -> Part:
-        links, risks, ctx.dtype = chain
+    def forward(ctx: Any, chain: tuple[Sequence[Link], Tensor | None, torch.dtype, GraphCache], *tensors: Any) -> Part:
+        links, risks, ctx.dtype, ctx.graphs = chain
         ctx.links = [link._replace(style=None, noise=None) for link in links]  # saved tensors go with the backward pass
         ctx.scope = present_scope()
-        y, kept = Deferred(tensors[0], risks=risks), []
-        for link in links:
-            y = link.keeping_norm().apply(y)
-            kept += [None if link.kind == TO_RGB else y.raw, y.affine, y.norm]  # the caller may overwrite images
+
+        def run(given: Tensors) -> tuple[Tensor, Tensor, list[Tensor | None]]:
+            y, kept = Deferred(given[0], risks=given[-1]), []
+            for link in _relinked(links, given[:-1]):
+                y = link.keeping_norm().apply(y)
+                kept += [None if link.kind == TO_RGB else y.raw, y.affine, y.norm]  # the caller may overwrite images
+            return y.raw if links[-1].kind == TO_RGB else y.activation(), y.risk(), kept
+
+        result, risk, kept = ctx.graphs.on_cpu(run, [*tensors, risks], lambda: _settings(links))
         ctx.save_for_backward(*kept, *tensors)
-        ctx.mark_non_differentiable(risk := y.risk())
-        # The caller could not change a view in place, and a detached tensor counts as none.
-        return y.raw.detach() if ctx.links[-1].kind == TO_RGB else y.activation(), risk
+        ctx.mark_non_differentiable(risk)
+        return result.detach(), risk  # the caller could not change a view in place, and this counts as none
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         saved, count = ctx.saved_tensors, 3 * len(ctx.links)
-        tape, tensors = _tape(ctx, saved[:count], saved[count:]), saved[count:]
-        wanted, again = _wanted(ctx, tensors), torch.is_grad_enabled()
-        is_penalty = again and wanted[0] and not any(wanted[1:]) and is_piecewise_linear(tape.links)
+        tensors = saved[count:]
+        wanted, again, links = _wanted(ctx, tensors), torch.is_grad_enabled(), _relinked(ctx.links, tensors)
+        is_penalty = again and wanted[0] and not any(wanted[1:]) and is_piecewise_linear(links)
+
+        def run(given: Tensors) -> Walk:
+            tape = _tape(ctx, given[1 : 1 + count], given[1 + count :])
+            return walk_back(tape, given[0], _by_link(wanted, links), wanted[0], keep=again)
+
         if (is_penalty or not again) and not is_batched(upstream):
-            with torch.no_grad(), ctx.scope():
-                walk = _trusted(walk_back(tape, upstream, _by_link(wanted, tape.links), wanted[0], keep=again))
+            walk = _walked(ctx, run, [upstream, *saved], again, *wanted)
             if walk is not None:
                 end = _InputGradient.apply((ctx, walk, saved[:count]), upstream, *tensors) if again else walk.end
                 return None, end, *[gradient for found in walk.gradients for gradient in found]
-        return None, *_by_autograd(lambda given: _result(tape.links, given), tensors, wanted, upstream)
+        return None, *_by_autograd(lambda given: _result(links, given), tensors, wanted, upstream)
 
 
 class _InputGradient(torch.autograd.Function):
@@ -63,7 +72,7 @@ class _InputGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, chain: tuple[Any, Walk, Tensors], *tensors: Any) -> Tensor:
         origin, walk, kept = chain
-        ctx.links, ctx.dtype, ctx.scope = origin.links, origin.dtype, origin.scope
+        ctx.links, ctx.dtype, ctx.scope, ctx.graphs = origin.links, origin.dtype, origin.scope, origin.graphs
         ctx.save_for_backward(*kept, *[tensor for product in walk.products for tensor in product], *tensors)
         assert walk.end is not None
         return walk.end.detach()
@@ -71,21 +80,31 @@ class _InputGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, change: Tensor) -> tuple[Tensor | None, ...]:
         saved, count = ctx.saved_tensors, len(ctx.links)
-        kept, products, tensors = saved[: 3 * count], saved[3 * count : 5 * count], saved[5 * count :]
-        tape, wanted = _tape(ctx, kept, tensors[1:]), _wanted(ctx, tensors)
-        if not torch.is_grad_enabled() and not is_batched(change):
+        tensors = saved[5 * count :]
+        wanted, links = _wanted(ctx, tensors), _relinked(ctx.links, tensors[1:])
+
+        def run(given: Tensors) -> Walk:
+            change, *kept = given
+            products = kept[3 * count : 5 * count]
             scaled = [Scaled(*pair) for pair in zip(products[::2], products[1::2], strict=True)]
-            with ctx.scope():
-                walk = _trusted(walk_forward(tape, scaled, change, _by_link(wanted[1:], tape.links)))
+            tape = _tape(ctx, kept[: 3 * count], kept[5 * count + 1 :])
+            return walk_forward(tape, scaled, change, _by_link(wanted[1:], links))
+
+        if not torch.is_grad_enabled() and not is_batched(change):
+            walk = _walked(ctx, run, [change, *saved], "forward", *wanted)
             if walk is not None:
                 found = [walk.end, None, *[gradient for found in walk.gradients for gradient in found]]
                 return None, *_or_zeros(found, tensors, wanted)
 
         def input_gradient(given: Tensors) -> Tensor:
-            result = _result(tape.links, given[1:])
+            result = _result(links, given[1:])
             return torch.autograd.grad(result, given[1], given[0], create_graph=True)[0]
 
         return None, *_by_autograd(input_gradient, tensors, wanted, change)
+
+
+def _settings(links: Sequence[Link]) -> Hashable:
+    return tuple([link.settings for link in links])
 
 
 def _by_link(items: Sequence[Any], links: Sequence[Link]) -> list[Sequence[Any]]:
@@ -117,9 +136,11 @@ def _will_be_used(node: Any) -> bool:
         return True
 
 
-def _trusted(walk: Walk) -> Walk | None:
+def _walked(ctx: Any, run: Callable[[Tensors], Walk], tensors: Tensors, *settings: Hashable) -> Walk | None:
     """None after an overflow."""
-    return walk if walk.risk is None or left_to_caller(walk.risk) or walk.risk.isfinite().all() else None
+    with torch.no_grad(), ctx.scope():
+        walk = Walk(*ctx.graphs.on_cpu(run, tensors, lambda: (_settings(ctx.links), ctx.dtype, settings)))
+        return walk if walk.risk is None or left_to_caller(walk.risk) or walk.risk.isfinite().all() else None
 
 
 def _or_zeros(found: Tensors, tensors: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:

@@ -4,6 +4,7 @@ Checks, gains and dispatch are a quarter of a small model's time. A replay compu
 same bits. It holds no tensor, and any number of threads may share it.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -102,8 +103,11 @@ class _Scribe(TorchFunctionMode):
         name, results = getattr(function, "__name__", ""), tensors_in([result])
         if not results:
             self.faithful = name in _QUESTIONS
-        elif len(self.steps) >= MAX_STEPS or tensors_in([*options.values()]):
+        elif len(self.steps) >= MAX_STEPS:
             self.faithful = False
+        elif tensors_in([*options.values()]):  # such as `out`
+            places = [self._place_of(value) for value in (*args, *options.values())]
+            self._note_result(result, self._add(functools.partial(_call_by_names, function, [*options]), places, {}))
         elif name in _CONVERSIONS and result is args[0]:
             pass
         elif args and all(_is_view(view, args[0]) for view in results):
@@ -147,6 +151,11 @@ class _Scribe(TorchFunctionMode):
     def _add(self, function: Callable[..., Any], arguments: list[int], options: Mapping[str, Any]) -> int:
         self.steps.append(_Step(function, arguments, options, self._place_of(None), []))
         return self.steps[-1].result
+
+
+def _call_by_names(function: Callable[..., Any], names: list[str], *values: Any) -> Any:
+    """The last values are passed under the names."""
+    return function(*values[: -len(names)], **dict(zip(names, values[-len(names) :], strict=True)))
 
 
 def _shifted_view(base: Tensor, shape: Sequence[int], strides: Sequence[int], shift: int) -> Tensor:

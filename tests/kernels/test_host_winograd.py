@@ -52,10 +52,10 @@ def test_a_replayed_model_follows_its_weights_and_gives_the_true_gradient(calls)
     for _ in range(3):
         G.synthesis.b32.conv1.weight.data.add_(torch.randn(256, 256, 3, 3))
         found = G(z, noise_mode="const")
-    assert (calls.call_count, len(G.synthesis.executor.graphs)) == (3, 1)
+    assert (calls.call_count, len(G.synthesis.executor.graphs)) == (2, 1)
     assert next(iter(G.synthesis.executor.graphs._graphs.values())).transcript is not None
     (gradient,) = torch.autograd.grad(G(z.requires_grad_(), noise_mode="const").square().sum(), z)
-    assert calls.call_count == 5
+    assert calls.call_count == 4
     truth = G.double()(z, noise_mode="const")
     assert relative_error(found, truth) < 1e-5
     assert relative_error(gradient, torch.autograd.grad(truth.square().sum(), z)[0]) < 1e-3

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from stylegan_fast.models import transcripts
-from stylegan_fast.models.graphs import MAX_GRAPHS
+from stylegan_fast.models.graphs import MAX_TRANSCRIPTS
 from stylegan_fast.models.transcripts import transcribe
 from stylegan_fast.scopes import assigned
 from tests.support import random_discriminator, tiny_generator
@@ -55,6 +55,54 @@ def test_a_discriminators_replay_gives_the_same_bits(blur, pool_last, batch):
     D = random_discriminator(widths=(6, 5, 3), blur=blur and not pool_last, pool_last=pool_last)
     assert all(agrees(D, torch.randn(batch, 3, 16, 16)) for _ in range(3))
     assert len(transcripts_of(D.executor)) == len(transcripts_of(D.b4)) == 1
+
+
+def gradients(model, x, *, penalised=False, **options):
+    result = model(x := x.clone().requires_grad_(), **options).mul_(2)
+    loss = (
+        torch.autograd.grad(result.sum(), x, create_graph=True)[0].square().sum() if penalised else result.sin().sum()
+    )
+    return torch.autograd.grad(loss, [x, *(p for p in model.parameters() if p.requires_grad)], materialize_grads=True)
+
+
+def gradients_agree(model, x, **options):
+    return all(map(torch.equal, gradients(model, x, **options), gradients(copy.deepcopy(model), x, **options)))
+
+
+@settings(max_examples=15)
+@given(st.fixed_dictionaries({name: st.booleans() for name in OPTIONS[:-2]}), st.booleans(), st.integers(1, 3))
+def test_a_generators_gradients_are_replayed_to_the_bit(options, instance_norm, batch):
+    G = tiny_generator(widths=(5, 3), instance_norm=instance_norm, pixel_norm=not instance_norm, **options)
+    for thawed in (False, True):
+        G.requires_grad_(thawed)
+        assert all(gradients_agree(G, torch.randn(batch, 8), noise_seeds=range(at, at + batch)) for at in range(3))
+    assert len(transcripts_of(G.synthesis.executor)) == 3  # forwards, and backwards in two ways
+
+
+@pytest.mark.parametrize("penalised", [False, True])
+def test_a_discriminators_gradients_are_replayed_and_follow_its_weights(penalised):
+    D = random_discriminator(widths=(6, 5, 3)).requires_grad_()
+    for _ in range(4):
+        D.b8.conv0.weight.data.mul_(1.5)
+        assert gradients_agree(D, torch.randn(2, 3, 16, 16), penalised=penalised)
+    assert len(transcripts_of(D.executor)) == len(D.executor.graphs) >= 2
+
+
+def test_two_pending_gradients_share_no_memory():
+    G, z = tiny_generator(), torch.randn(4, 2, 8, requires_grad=True)
+    (together,) = torch.autograd.grad(sum(G(one, noise_mode="const").sin().sum() for one in z), z)
+    apart = [torch.autograd.grad(copy.deepcopy(G)(one, noise_mode="const").sin().sum(), z)[0] for one in z]
+    assert torch.equal(together, sum(apart))
+
+
+def test_a_result_may_be_written_to_a_view_of_its_argument():
+    def function(x):
+        y = x.clone()
+        torch.add(y[0], y[1], alpha=2, out=y[2]).mul_(3)
+        return y
+
+    _, transcript = transcribe(lambda: function(first), [first := torch.randn(3, 4)])
+    assert torch.equal(transcript.replay([second := torch.randn(3, 4)]), function(second))
 
 
 @pytest.mark.parametrize(
@@ -122,12 +170,12 @@ def test_threads_share_a_model():
 
 def test_transcripts_are_few_and_hold_no_tensor():
     G = tiny_generator()
-    for batch in [*range(1, MAX_GRAPHS + 3)] * 2:
+    for batch in [*range(1, MAX_TRANSCRIPTS + 3)] * 2:
         G(torch.randn(batch, 8))
     kept, memory = transcripts_of(G.synthesis.executor), weakref.ref(G.synthesis.b8.conv0.weight.untyped_storage())
     del G
     gc.collect()
-    assert len(kept) == MAX_GRAPHS
+    assert len(kept) == MAX_TRANSCRIPTS
     assert memory() is None
 
 
@@ -163,7 +211,6 @@ def test_a_replay_frees_what_it_no_longer_needs():
         lambda x: x if x.sum() > 0 else -x,
         lambda x: torch.tensor(x.numpy() * 2),
         lambda x: x + torch.from_numpy(np.ones(3, np.float32)),
-        lambda x: torch.add(x, 1, out=torch.empty(3)),
         lambda x: sum(x for _ in range(transcripts.MAX_STEPS + 1)),
     ],
 )

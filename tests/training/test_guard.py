@@ -94,8 +94,8 @@ def test_one_flagged_samples_gradient_never_reaches_the_weights(monkeypatch, ris
     """The wrong gradient is finite, so only its flag can give it away."""
     run_taped, flagged = taped.run_taped, []
 
-    def spoiling(links, x, arithmetic):
-        result, risks = run_taped(links, x, arithmetic)
+    def spoiling(links, x, arithmetic, graphs):
+        result, risks = run_taped(links, x, arithmetic, graphs)
         if not (arithmetic.guarded and len(result) == 4):
             return result, risks
         flagged.append(last := torch.arange(4) == 3)

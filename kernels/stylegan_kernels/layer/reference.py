@@ -75,22 +75,31 @@ def _convolve(x: Tensor, kernel: Tensor, transposed: bool, bias: Tensor | None, 
         return box_sum(y, bias=bias)
     if options.bias_before_blur:
         return blurred(box_sum(y, bias=bias))
-    if not runs_plainly_on_cpu([y]) or y.numel() > MAX_POOLED_VALUES:
-        return blurred(box_sum(y), bias)
-    y = F.avg_pool2d(y, 2, 1, divisor_override=1)
-    y = F.avg_pool2d(F.avg_pool2d(y, 2, 1, padding=1), 2, 1)  # the blur is two 2x2 means
-    return y if bias is None else y + bias[:, None, None]
+    return blurred(box_sum(y), bias)
 
 
 def box_sum(x: Tensor, gain: float = 1.0, bias: Tensor | None = None, padding: int = 0) -> Tensor:
     """Of 2x2 pixels, at every offset."""
+    if _suits_pools(x, bias):
+        y = F.avg_pool2d(x, 2, 1, padding, divisor_override=1)
+        return _biased(y if gain == 1 else y.mul_(gain), bias)
     return conv2d(x, x.new_full((x.shape[1], 1, 2, 2), gain), bias, padding=padding, groups=x.shape[1])
 
 
 def blurred(x: Tensor, bias: Tensor | None = None) -> Tensor:
     """The zero-padded [1, 2, 1] filter."""
+    if _suits_pools(x, bias):
+        return _biased(F.avg_pool2d(F.avg_pool2d(x, 2, 1, padding=1), 2, 1), bias)
     kernel = x.new_full((x.shape[1], 1, 3, 3), 1 / 16)  # no host copy, which a CUDA graph would refuse
     for axis in (2, 3):
         middle = kernel.select(axis, 1)
         middle.add_(middle)
     return conv2d(x, kernel, bias, padding=1, groups=x.shape[1])
+
+
+def _suits_pools(x: Tensor, bias: Tensor | None) -> bool:
+    return runs_plainly_on_cpu([x] if bias is None else [x, bias]) and x.numel() <= MAX_POOLED_VALUES
+
+
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y.add_(bias[:, None, None])

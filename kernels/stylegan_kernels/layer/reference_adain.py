@@ -15,6 +15,7 @@ from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.secant import Pair, inverse_root, times
 
 SMALL_MAP = 2**15  # values of one sample, up to which a CPU is quicker with the whole batch at once
+MAX_COLUMN = 2048  # values that batch norm may sum naively
 
 Moments = tuple[Tensor, Tensor]  # biased variances and means, each [points, N, C]
 
@@ -96,8 +97,8 @@ def map_mean(y: Tensor) -> Tensor:
 def in_columns(y: Tensor) -> Tensor:
     """[N, rows, columns * C], for batch norm's CPU code. It takes one pass but sums naively, so columns are short."""
     batch, channels, height, width = y.shape
-    across = math.gcd(height * width, 1 << (height * width // 2048).bit_length())
-    across = across if across * 2048 >= height * width else width
+    across = math.gcd(height * width, 1 << (height * width // MAX_COLUMN).bit_length())
+    across = across if across * MAX_COLUMN >= height * width else width
     return y.permute(0, 2, 3, 1).reshape(batch, -1, across * channels)
 
 

@@ -1,5 +1,7 @@
 """The way back through a layer's AdaIN, norm, leaky ReLU, bias and noise."""
 
+import contextlib
+
 import torch
 from torch import Tensor
 
@@ -44,7 +46,7 @@ def layer_gradient(
     onward, noise = as_scaled(onward), noise if for_weights else None
     call = GradientCall(y, onward, style, noise, strength, options, dtype or onward.values.dtype, for_weights)
     _check(call)
-    with torch.no_grad():
+    with torch.no_grad() if torch.is_grad_enabled() else contextlib.nullcontext():  # a change would stop a replay
         return _OP(call, backend=backend)
 
 

@@ -12,7 +12,7 @@ from stylegan_kernels.bands import row_bands
 from stylegan_kernels.deferred import inverse_length, wide_dtype
 from stylegan_kernels.host_memory import reused_map
 from stylegan_kernels.layer.reference import blurred
-from stylegan_kernels.layer.reference_adain import SMALL_MAP, in_columns, map_mean
+from stylegan_kernels.layer.reference_adain import MAX_COLUMN, SMALL_MAP, in_columns, map_mean
 from stylegan_kernels.layer_gradient.call import GradientCall, LayerGradient, Scaled
 
 Through = tuple[Tensor, Tensor | None, Tensor]  # gradients before the leaky ReLU and at the style; AdaIN's factor
@@ -38,7 +38,10 @@ def run(call: GradientCall) -> LayerGradient:
 def _through_instance_norm(raw: Tensor, onward: Tensor, gain: Tensor, call: GradientCall) -> Through:
     assert call.y.norm is not None
     (mean, inverse), pixels = call.y.norm.to(raw.dtype)[..., None, None].unbind(1), raw.shape[2] * raw.shape[3]
-    if runs_plainly_on_cpu([raw, onward]) and len(raw) and pixels * raw.shape[1] >= SMALL_MAP:
+    is_plain = runs_plainly_on_cpu([raw, onward]) and len(raw) > 0
+    if is_plain and pixels * raw.shape[1] < SMALL_MAP and pixels <= MAX_COLUMN:
+        return _as_batch_norm(raw, onward, gain, mean, inverse, call)
+    if is_plain:
         along, level = _means_in_one_pass(raw, onward, mean, inverse)
     else:
         along, level = _mean(onward * (raw - mean)) * inverse, _mean(onward)
@@ -50,6 +53,19 @@ def _through_instance_norm(raw: Tensor, onward: Tensor, gain: Tensor, call: Grad
         x, band = raw[:, :, top:bottom], values[:, :, top:bottom]
         _masked(torch.addcmul(base, x, back, out=band).addcmul_(onward[:, :, top:bottom], factor), x, call, band)
     return values, None if call.style is None else torch.cat([along, level], 1).flatten(1) * pixels, factor
+
+
+def _as_batch_norm(
+    raw: Tensor, onward: Tensor, gain: Tensor, mean: Tensor, inverse: Tensor, call: GradientCall
+) -> Through:
+    """One call instead of twenty, with each sample's channels side by side."""
+    columns = [y.permute(2, 3, 0, 1).reshape(-1, gain.numel()).contiguous() for y in (onward, raw)]
+    weight, *norm = (t.flatten().contiguous() for t in (gain, mean, inverse))
+    values, *sums = torch.ops.aten.native_batch_norm_backward.default(
+        *columns, weight, None, None, *norm, True, 0, [True] * 3
+    )
+    values = _masked(values.view(*raw.shape[2:], *raw.shape[:2]).permute(2, 3, 0, 1), raw, call, torch.empty_like(raw))
+    return values, None if call.style is None else torch.cat([t.view(len(raw), -1) for t in sums], 1), gain * inverse
 
 
 def _means_in_one_pass(raw: Tensor, onward: Tensor, mean: Tensor, inverse: Tensor) -> tuple[Tensor, ...]:
