@@ -17,7 +17,7 @@ class Team(NamedTuple):
     group: Any = None  # for tensors on the training device
 
     def mean(self, numbers: Sequence[float]) -> list[float]:
-        """Goes before each `average`: gloo notices a dead rank at once and waits for a slow one. NCCL does neither."""
+        """Goes before each `average`: gloo notices a dead or failed rank at once, and waits for a slow one."""
         return (self.ranks.add_up(torch.tensor(numbers, dtype=torch.float64, device="cpu")) / self.ranks.size).tolist()
 
     def average(self, tensors: Sequence[Tensor]) -> None:

@@ -180,8 +180,9 @@ class Trainer:
         name, optimizer = work.network, self.optimizers[work.network]
         found = self.guard.backward(work, self.counters.steps, moment.lod, replays)
         means = dict(zip(found, self.team.mean(list(found.values())), strict=True))
-        if finite := all(map(math.isfinite, means.values())):
-            self.team.average(self.guard.gradients(name))
+        finite = all(map(math.isfinite, means.values()))
+        self.team.average([*(self.guard.gradients(name) if finite else ()), self.G.mapping.w_avg])
+        if finite:
             optimizer.param_groups[0]["lr"] = moment.learning_rate
             optimizer.step()
         optimizer.zero_grad()
@@ -203,5 +204,4 @@ class Trainer:
             half_life = min(half_life, self.settings.ema_rampup * seen)
         kept = 0.5 ** (batch_size / half_life) if half_life else 0
         torch._foreach_lerp_(list(self.Gs.parameters()), list(self.G.parameters()), 1 - kept)
-        self.team.average([self.G.mapping.w_avg])
         self.Gs.mapping.w_avg.copy_(self.G.mapping.w_avg)
