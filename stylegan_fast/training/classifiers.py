@@ -62,7 +62,7 @@ def train_classifiers(
     attributes = _attributes(images)
     paths = _paths(folder, list(attributes), credit)
     reals, results = Reals(images, config.img_resolution, 3, 0, device), []
-    for (name, present), path in zip(attributes.items(), paths, strict=True):
+    for place, ((name, present), path) in enumerate(zip(attributes.items(), paths, strict=True)):
         random = np.random.default_rng(seed)
         sides = [random.permutation(np.flatnonzero(mask)) for mask in (present, ~present)]
         counts = [min(max(int(HELD_OUT_SHARE * len(side)), 1), MAX_HELD_OUT) for side in sides]
@@ -71,7 +71,7 @@ def train_classifiers(
                 with seeded(seed):
                     D = Discriminator(config, precision)
                 _fit(D.to(device), reals, [s[n:] for s, n in zip(sides, counts, strict=True)], kimg, random, name)
-            D.credit = credit
+            D.credit = f"{credit} Attribute {place}."
             save_discriminator(D, path)
         held_out = [side[:count] for side, count in zip(sides, counts, strict=True)]
         results.append(Classifier(name, path, _accuracy(load_discriminator(path, device, precision), reals, held_out)))
@@ -110,7 +110,8 @@ def _paths(folder: Path, attributes: list[str], credit: str) -> list[Path]:
     check_outdir(folder).mkdir(parents=True, exist_ok=True)
     # Separability takes a whole folder, so another run's classifiers must not stay beside these under any name.
     for path in folder.glob("[!.]*.safetensors"):
-        if path.stem not in stems or load_discriminator(path, "cpu").credit != credit:
+        own = (credit, f"{credit} Attribute {stems.index(path.stem)}.") if path.stem in stems else ()
+        if not own or load_discriminator(path, "cpu").credit not in own:
             raise InputError(f"{path} was made from other images or settings; choose another folder")
     return [folder / f"{stem}.safetensors" for stem in stems]
 

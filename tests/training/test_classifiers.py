@@ -68,7 +68,10 @@ def test_files_named_after_classes_that_were_since_renamed_are_refused(tmp_path,
     saved(data := tmp_path / "set.npz", [0, 1, 2] * 5, label_names=["a", "b", "c"])
     sf.train_classifiers(data, tmp_path, **TINY)
     saved(data, [0, 1, 2] * 5, label_names=["b", "c", "d"])
-    with pytest.raises(sf.InputError, match=r"a\.safetensors was made from other"):
+    with pytest.raises(sf.InputError, match=r"[abc]\.safetensors was made from other"):
+        sf.train_classifiers(data, tmp_path, **TINY)
+    (tmp_path / "a.safetensors").unlink()
+    with pytest.raises(sf.InputError, match=r"[bc]\.safetensors was made from other"):
         sf.train_classifiers(data, tmp_path, **TINY)
 
 
