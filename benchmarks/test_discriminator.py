@@ -21,7 +21,7 @@ if GPU:
 else:
     HEADLINE = [("StyleGAN 1024 px", 1)]
     UNTUNED = [("StyleGAN 256 px", 4), ("Progressive GAN 256 px, unfused", 1)]
-UNTUNED += [("Grey StyleGAN 128 px, odd widths", 12)]
+UNTUNED += [("Grey StyleGAN 128 px, odd widths", 12), ("Narrow StyleGAN 32 px", 1)]
 
 
 @functools.lru_cache(maxsize=1)

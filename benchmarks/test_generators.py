@@ -27,6 +27,7 @@ else:
     UNTUNED += [("Narrow StyleGAN 32 px", 1), ("Narrow StyleGAN 32 px", 1000)]
 BACKWARD = [("StyleGAN 1024 px", 8), ("StyleGAN 256 px", 32)] if GPU else [("StyleGAN 256 px", 1)]
 BACKWARD += [("Grey StyleGAN 128 px, odd widths", 3), ("Small StyleGAN 64 px", 32)]
+BACKWARD += [("Small StyleGAN 64 px", 1), ("Tiny StyleGAN 16 px", 1)]
 GRADIENT_TOLERANCE = 0.1 if GPU else 5e-3  # rounding moves some units across a kink
 
 
