@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from stylegan_fast.errors import InputError
-from stylegan_fast.ranks import Ranks
+from stylegan_fast.ranks import LostRankError, Ranks
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def attempt(ranks: Ranks, work: Callable[..., T], *arguments: Any) -> T | Except
     try:
         result = work(wary, *arguments)
         wary.check()
-    except ConnectionError:
+    except LostRankError:
         raise
     except Exception as error:
         if not isinstance(error, OtherRankError):

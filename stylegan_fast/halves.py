@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,20 +36,26 @@ def require_only_halves(
 
     With `may_truncate`, whatever lies between them is taken for truncation, which the protocols leave out.
     """
+    if isinstance(mapping, torch.jit.ScriptModule) or isinstance(synthesis, torch.jit.ScriptModule):
+        return  # these take no hooks
     with _watched(mapping, "w") as mapped, _watched(synthesis, "image") as drawn:
-        try:
-            images = part_of(G(z.clone(), *label), "image")
-        except Exception:  # it has no `forward`, or one that needs more, so the halves are all that can be meant
-            return
+        images = _images_of(G, z, label)
 
     def w_of(latent: Tensor) -> Tensor:
-        return part_of(mapping(latent, *label), "w")
+        with random_state_kept(z.device):
+            return part_of(mapping(latent, *label), "w")
 
-    if "input" in mapped and differ(mapped["input"], z) and differ(w_of(mapped["input"]), w_of(z)):
+    def is_changed(given: Tensor) -> bool:
+        return differ(given, z) and differ(w_of(given), w_of(z))
+
+    if images is None:
+        return
+    # A second call of the mapping may be for a mean to truncate towards.
+    if (latents := [given for given in mapped.inputs if given.shape == z.shape]) and all(map(is_changed, latents)):
         changed, half = "z before its mapping", "mapping"
-    elif not may_truncate and "input" in drawn and "result" in mapped and differ(drawn["input"], mapped["result"]):
+    elif not may_truncate and drawn.inputs and mapped.results and differ(drawn.inputs[-1], mapped.results[-1]):
         changed, half = "w between its mapping and its synthesis", "mapping"
-    elif "result" in drawn and isinstance(images, Tensor) and differ(images.clamp(-1, 1), drawn["result"].clamp(-1, 1)):
+    elif drawn.results and all(differ(images.clamp(-1, 1), made.clamp(-1, 1)) for made in drawn.results):
         changed, half = "the images after its synthesis", "synthesis"
     else:
         return
@@ -70,17 +76,32 @@ def part_of(result: Any, name: str) -> Any:
     return result[0] if isinstance(result, tuple | list) else result
 
 
+def _images_of(G: nn.Module, z: Tensor, label: tuple[Tensor, ...]) -> Tensor | None:
+    """None if it has no `forward`, or one that needs more. Then the halves are all that can be meant."""
+    for rest in [label] if label else [(), (None,)]:
+        with contextlib.suppress(Exception):
+            images = part_of(G(z.clone(), *rest), "image")
+            return images if images.ndim == 4 else None
+    return None
+
+
+class _Seen(NamedTuple):
+    inputs: list[Tensor]
+    results: list[Tensor]
+
+
 @contextlib.contextmanager
-def _watched(half: nn.Module, name: str) -> Iterator[dict[str, Tensor]]:
-    """Its last "input" and "result", outside its own hooks. They are copies, since its caller may go on in place."""
-    seen: dict[str, Tensor] = {}
+def _watched(half: nn.Module, name: str) -> Iterator[_Seen]:
+    """Outside its own hooks. The tensors are copies, since its caller may go on in place."""
+    seen = _Seen([], [])
 
-    def note(key: str, value: Any) -> None:
-        if isinstance(value, Tensor):
-            seen[key] = value.clone()
+    def before(_: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> None:
+        if isinstance(first := given[0] if given else named.get("z", named.get("ws")), Tensor):
+            seen.inputs.append(first.clone())
 
-    with (
-        half.register_forward_pre_hook(lambda _, given: note("input", given[0] if given else None), prepend=True),
-        half.register_forward_hook(lambda _, given, result: note("result", part_of(result, name))),
-    ):
+    def after(_: nn.Module, given: Any, result: Any) -> None:
+        if isinstance(found := part_of(result, name), Tensor):
+            seen.results.append(found.clone())
+
+    with half.register_forward_pre_hook(before, prepend=True, with_kwargs=True), half.register_forward_hook(after):
         yield seen

@@ -19,6 +19,10 @@ _WAIT_TIMEOUT = timedelta(days=7)
 _latest: deque[Any] = deque(maxlen=2)
 
 
+class LostRankError(ConnectionError):
+    """Another rank has died, so nothing more can be exchanged."""
+
+
 class Ranks(NamedTuple):
     """This process's place among those that share a job. The default is to work alone."""
 
@@ -59,7 +63,7 @@ class Ranks(NamedTuple):
         try:
             yield
         except RuntimeError as error:
-            raise ConnectionError(f"rank {self.rank} lost another rank; run the command again") from error
+            raise LostRankError(f"rank {self.rank} lost another rank; run the command again") from error
 
 
 @contextlib.contextmanager

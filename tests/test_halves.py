@@ -99,3 +99,36 @@ def test_a_function_is_measured_whole():
     G.synthesis.append(nn.Tanh())
     G.steps = (nn.Identity(),) * 3
     assert frechet(G) == pytest.approx(whole)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda G, z, c: -sf.Generator.forward(G, z, c),
+        lambda G, z: G.synthesis(ws=G.mapping(z=z) + 1),
+    ],
+)
+def test_a_step_is_seen_however_the_calls_are_written(forward):
+    with pytest.raises(sf.InputError, match="changes"):
+        sf.sample(type("Edited", (sf.Generator,), {"forward": forward})(tiny_generator().config), [0])
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda G, z: G.synthesis(G.mapping(z).lerp(G.mapping(torch.randn(64, 8)).mean(0), 0.3)),
+        lambda G, z: G.synthesis(G.mapping(z) + 0 * G.mapping(torch.randn_like(z))),
+        lambda G, z: (w := G.mapping(z), G.synthesis(w)),
+    ],
+)
+def test_a_forward_may_map_twice_or_return_more(forward):
+    plain, other = Halves(), type("Other", (Halves,), {"forward": forward})()
+    other.load_state_dict(plain.state_dict())
+    assert torch.equal(path_length(other), path_length(plain))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripted_halves_are_measured():
+    expected = path_length(G := Halves())
+    G.synthesis = torch.jit.script(G.synthesis)
+    torch.testing.assert_close(path_length(G), expected)

@@ -15,5 +15,9 @@ def add_into(y: Tensor, term: Tensor) -> Tensor:
     return y + term if may_be_vmapped() else y.add_(term)
 
 
+def add_bias_into(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else add_into(y, bias[:, None, None])
+
+
 def add_product_into(y: Tensor, a: Tensor, b: Tensor, gain: float = 1.0) -> Tensor:
     return (Tensor.addcmul if may_be_vmapped() else Tensor.addcmul_)(y, a, b, value=gain)

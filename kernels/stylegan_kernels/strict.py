@@ -5,7 +5,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from stylegan_kernels import host_products, host_winograd
-from stylegan_kernels.shortcuts import add_into
+from stylegan_kernels.shortcuts import add_bias_into
 
 
 def conv2d(
@@ -21,14 +21,11 @@ def conv2d(
     if isinstance(x, FakeTensor):  # only the shape is wanted, and in torch 2.11 the call below takes no symbolic one
         return torch.convolution(x, kernel, bias, [stride] * 2, [padding] * 2, [1, 1], transposed, [0, 0], groups)
     if transposed and bias is not None:  # oneDNN would take as long to add it as to convolve
-        y = conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True)
-        return add_into(y, bias[:, None, None])
+        return add_bias_into(conv2d(x, kernel, stride=stride, padding=padding, groups=groups, transposed=True), bias)
     if groups == 1 and host_products.suits_conv2d(x, kernel, stride, transposed) and not _may_round(x):
-        y = host_products.small_conv2d(x, kernel, stride, padding, transposed)
-        return y if bias is None else y.add_(bias[:, None, None])
+        return add_bias_into(host_products.small_conv2d(x, kernel, stride, padding, transposed), bias)
     if (groups, stride, padding) == (1, 1, 1) and host_winograd.suits(x, kernel):
-        y = host_winograd.conv2d(x, kernel, transposed)
-        return y if bias is None else y.add_(bias[:, None, None])
+        return add_bias_into(host_winograd.conv2d(x, kernel, transposed), bias)
     cudnn = torch.backends.cudnn
     # The one entry point that takes `allow_tf32` as an argument. A transposed convolution would otherwise be
     # free to use atomics, so determinism is asked for too.

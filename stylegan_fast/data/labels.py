@@ -22,8 +22,9 @@ def find_labels(names: Sequence[str], exists: Callable[[str], bool], read: Calla
     """The label file may be in any folder that holds all the images: a dataset often comes with one around it."""
     shared = os.path.commonprefix(list(names))  # noqa: RUF071
     for root in (shared[: at + 1] for at in range(-1, len(shared)) if at < 0 or shared[at] == "/"):
-        if exists(root + LABEL_FILE):
-            return _from_json([name.removeprefix(root) for name in names], read(root + LABEL_FILE)), None
+        text = read(root + LABEL_FILE) if exists(root + LABEL_FILE) else None
+        if text is not None and not (root and _is_about_other_things(text)):
+            return _from_json([name.removeprefix(root) for name in names], text), None
     return _from_folders(names, shared.rfind("/") + 1)
 
 
@@ -42,6 +43,16 @@ def checked_labels(values: Any, count: int) -> np.ndarray:
     if not ((labels >= 0) & (labels < MAX_CLASSES)).all() or (labels % 1).any():
         raise InputError(f"its class labels are not all whole numbers from 0 to {MAX_CLASSES - 1}")
     return labels.astype(np.int64)
+
+
+def _is_about_other_things(text: bytes) -> bool:
+    """Other tools use the same name for a description, or for a list of the classes."""
+    try:
+        record = json.loads(text)
+    except ValueError:
+        return False
+    labels = record.get("labels", []) if isinstance(record, dict) else []
+    return isinstance(labels, list) and not any(isinstance(entry, list) for entry in labels)
 
 
 def _from_json(names: Sequence[str], text: bytes) -> np.ndarray | None:

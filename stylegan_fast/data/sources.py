@@ -104,7 +104,7 @@ def _matches(name: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"{path} " + ("matches no images" if re.search(r"[*?]", str(path)) else "does not exist"))
     entered = {match.rpartition("/")[0] for match in found}
     for match in sorted(set(found).difference(kept, kinds, entered)):
-        if not is_hidden(Path(match).name) and (root / match).is_dir() and _holds_images(root / match):
+        if not any(map(is_hidden, match.split("/"))) and (root / match).is_dir() and _holds_images(root / match):
             raise InputError(
                 f"{path} matches both files, such as {kept[0]}, and folders of images, such as {match}; "
                 f"end it with a suffix for the files alone, or with /** for the folders"

@@ -238,6 +238,8 @@ class Array(Output):
 
     def finish(self) -> None:
         if not _is_written(self._final):
+            if lacking := len(self.source) - self._done.read_bytes().count(1):
+                raise InputError(f"{self._final} still lacks {lacking:,} images; run the same job again")
             self._data.replace(self._final)
         self._done.unlink(missing_ok=True)
 

@@ -272,3 +272,11 @@ def test_a_zip_from_macos_has_the_classes_of_its_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile.ZipInfo, "_encodeFilenameFlags", lambda info: (info.filename.encode(), info.flag_bits))
     zipped, loose = open_images(as_zip(tmp_path / "set.zip", files)), open_images(as_folder(tmp_path / "set", files))
     assert zipped.label_names == loose.label_names == ["café", "кот", "рыба", "яблоко"]
+
+
+@pytest.mark.parametrize("other", [b'{"name": "pets"}', b'{"labels": ["cat", "dog"]}'])
+def test_another_tool_s_files_leave_a_set_as_it_is(tmp_path, other):
+    files = dict.fromkeys(["set/cat/1.png", "set/dog/1.png", "set/cat/@eaDir/1.png/small.png"], encoded(IMAGES[0]))
+    as_folder(tmp_path, files | {"set/dataset.json": other})
+    assert open_images(tmp_path).label_names == ["cat", "dog"]
+    assert len(open_images(tmp_path / "**" / "*.png")) == 2

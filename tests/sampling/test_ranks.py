@@ -82,11 +82,16 @@ from stylegan_fast.sampling import torchrun_ranks, write_samples
 from tests.support import tiny_generator
 from tests.training.support import SMALL, pictures
 
+def broken_log(*_):
+    if ranks.rank == 0:
+        raise BrokenPipeError("the log is gone")
+
 G, root = tiny_generator(), pathlib.Path(sys.argv[1])
 with torchrun_ranks() as ranks:
     for job in (
         lambda: write_samples(G, root / "taken", "0-15", format="npy", batch_size=2, ranks=ranks),
         lambda: sf.train(pictures(), root / "taken" / "images.npy", **SMALL | {"kimg": 1}, ranks=ranks),
+        lambda: write_samples(G, root / "cut", "0-15", format="npy", batch_size=2, ranks=ranks, progress=broken_log),
         lambda: write_samples(G, root / "free", "0-15", format="npy", batch_size=2, ranks=ranks),
     ):
         try:
@@ -101,6 +106,7 @@ def test_what_one_rank_refuses_all_refuse_and_later_jobs_are_whole(tmp_path):
     outputs, _, statuses = zip(*run_two_ranks(GOING_ON, tmp_path), strict=True)
     (*causes, written), second = map(str.splitlines, outputs)
     assert statuses == (0, 0)
-    assert (len(causes), written) == (2, "16")
+    assert (len(causes), written) == (3, "16")
+    assert not (tmp_path / "cut" / "images.npy").exists()
     assert second == [*(f"rank 0: {cause}" for cause in causes), written]
     assert_same_images(read_images(tmp_path / "free", "npy"), sampled(tiny_generator(), "0-15"))

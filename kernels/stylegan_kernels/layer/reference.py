@@ -13,7 +13,7 @@ from stylegan_kernels.backends import runs_plainly_on_cpu
 from stylegan_kernels.deferred import Deferred, wide_dtype
 from stylegan_kernels.layer.options import LayerCall
 from stylegan_kernels.layer.reference_epilogue import finish
-from stylegan_kernels.shortcuts import add_into, channels_last
+from stylegan_kernels.shortcuts import add_bias_into, channels_last
 from stylegan_kernels.strict import conv2d
 
 # On a CPU, the filters of a map this small are quicker as pools than as convolutions: 5% of a 64 px image.
@@ -55,7 +55,7 @@ def rounded(operand: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _unconvolved(x: Deferred, bias: Tensor | None, call: LayerCall) -> list[Tensor]:
     maps = [channels_last(y.to(wide_dtype(call.dtype))) for y in x.activations()]
-    return maps if bias is None else [add_into(maps[0], bias[:, None, None]), *maps[1:]]
+    return [add_bias_into(maps[0], bias), *maps[1:]]
 
 
 def _operands(x: Deferred, gain: float, dtype: torch.dtype) -> list[Tensor]:
@@ -82,14 +82,14 @@ def box_sum(x: Tensor, gain: float = 1.0, bias: Tensor | None = None, padding: i
     """Of 2x2 pixels, at every offset."""
     if _suits_pools(x, bias):
         y = F.avg_pool2d(x, 2, 1, padding, divisor_override=1)
-        return _biased(y if gain == 1 else y.mul_(gain), bias)
+        return add_bias_into(y if gain == 1 else y.mul_(gain), bias)
     return conv2d(x, x.new_full((x.shape[1], 1, 2, 2), gain), bias, padding=padding, groups=x.shape[1])
 
 
 def blurred(x: Tensor, bias: Tensor | None = None) -> Tensor:
     """The zero-padded [1, 2, 1] filter."""
     if _suits_pools(x, bias):
-        return _biased(F.avg_pool2d(F.avg_pool2d(x, 2, 1, padding=1), 2, 1), bias)
+        return add_bias_into(F.avg_pool2d(F.avg_pool2d(x, 2, 1, padding=1), 2, 1), bias)
     kernel = x.new_full((x.shape[1], 1, 3, 3), 1 / 16)  # no host copy, which a CUDA graph would refuse
     for axis in (2, 3):
         middle = kernel.select(axis, 1)
@@ -99,7 +99,3 @@ def blurred(x: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _suits_pools(x: Tensor, bias: Tensor | None) -> bool:
     return runs_plainly_on_cpu([x] if bias is None else [x, bias]) and x.numel() <= MAX_POOLED_VALUES
-
-
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y.add_(bias[:, None, None])

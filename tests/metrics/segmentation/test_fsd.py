@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -51,15 +52,17 @@ def test_two_ranks_get_what_one_would(monkeypatch):
     """They run in turn: the second leaves its rows, and the first adds them."""
     left = []
 
-    def leave(values, group):
-        if values.ndim == 2:
+    def exchange(values, group, async_op):
+        if values.ndim == 2 and not left:
             left.append(values.clone())
             raise RuntimeError
+        if values.ndim == 2:
+            values.add_(*left)
+        return mock.Mock()
 
-    monkeypatch.setattr(torch.distributed, "all_reduce", leave)
+    monkeypatch.setattr(torch.distributed, "all_reduce", exchange)
     with pytest.raises(ConnectionError):
         sf.evaluate(G, "fsd", data=REAL, ranks=Ranks(1, 2), **RULE)
-    monkeypatch.setattr(torch.distributed, "all_reduce", lambda values, group: values.ndim == 2 and values.add_(*left))
     shared = sf.evaluate(G, "fsd", data=REAL, ranks=Ranks(0, 2), **RULE)
     assert left[0].any(1).sum() == 11
     assert shared.value == pytest.approx(sf.evaluate(G, "fsd", data=REAL, **RULE).value, rel=1e-3)
