@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,13 @@ _scope = threading.local()
 
 def launch(kernel: Any, *grid: int) -> Callable[..., Any]:
     """`kernel[grid]`, except in a rehearsal."""
-    return functools.partial(kernel.run, grid=grid, warmup=getattr(_scope, "rehearsing", False))
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        # Triton's compiler, unlike its interpreter, refuses NumPy's numbers and the results of comparing them.
+        plain = [value.item() if isinstance(value, np.generic) else value for value in arguments]
+        return kernel.run(*plain, grid=grid, warmup=getattr(_scope, "rehearsing", False), **options)
+
+    return run
 
 
 @functools.cache

@@ -14,6 +14,7 @@ import tempfile
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -162,6 +163,7 @@ def one_of_each():
     features(512, 17, torch.float32, pool=False, far=False)
     layer(8, 75, 50, 64)
     layer(8, 200, 150, 8)
+    layer(32, 200, 150, 32, upsample=True, instance_norm=False, slope=np.float64(0.2))
     gradients(16, 1024, upsample=True, bias_before_blur=True)
     gradients(512, 8, torch.float32, pixel_norm=True, instance_norm=False)
     ops.grouped_linear(torch.empty(1, 2, 512), [torch.empty(width, 512) for width in (1, 64)])

@@ -155,6 +155,8 @@ def test_arguments_of_the_wrong_kind_are_named():
         to_rgb(x, weight, None)
     with pytest.raises(ValueError, match="bias has one axis"):
         to_rgb(x, weight, Weight(randn(3), flip=True))
+    with pytest.raises(ValueError, match="no outputs"):
+        to_rgb(x, weight[:0], randn(0))
     with pytest.raises(TypeError, match="seeds is a list"):
         seeded_noise([0], 0, 4, 4)
 

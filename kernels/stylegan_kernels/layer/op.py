@@ -73,6 +73,8 @@ def check_call(call: LayerCall, kernel_size: int = 3, *, takes_secant: bool = Fa
     elif call.options.upsample:
         raise ValueError("an upsampling layer needs a weight")
     batch, channels, height, width = call.output_shape
+    if not channels:
+        raise ValueError("weight has no outputs")
     if call.bias is not None:
         check_vector("bias", call.bias, channels, device)
     if call.style is not None:

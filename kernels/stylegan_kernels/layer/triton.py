@@ -52,8 +52,8 @@ def choose_tile(positions: int, inputs: int, outputs: int, thin: bool, call: Lay
         return Tile(2048 // max(block, 32), min(all_outputs, 32), block, 4, 2)
     if thin:
         return Tile(128 if all_inputs <= 32 else 64, min(all_outputs, 64), all_inputs, 4, 2)
-    # Four warps spill if they also hold operands, as they do before Hopper, or store float32 results.
-    four_suffice = all_outputs < 128 or (is_hopper(call.x.raw.device) and not call.split)
+    # Four warps spill if they also hold operands, as they do before Hopper, or store float32 or unaligned results.
+    four_suffice = all_outputs < 128 or (is_hopper(call.x.raw.device) and not call.split and outputs % 16 == 0)
     large = Tile(128, 128, 64, 4 if four_suffice else 8, 3)
     for tile in (large, Tile(128, 64, 64, 4, 3), Tile(64, 64, 64, 4, 4)):
         tile = tile._replace(inputs=min(all_inputs, tile.inputs), outputs=min(all_outputs, tile.outputs))

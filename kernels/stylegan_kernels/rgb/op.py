@@ -36,6 +36,8 @@ def to_rgb(
     x, weight, bias = as_deferred(x), as_weight(weight), as_weight(bias)
     check_deferred(x, takes_secant=not uint8)
     check_tensor("weight", weight.view, (None, x.raw.shape[1], 1, 1), x.raw.device)
+    if not weight.stored.numel():
+        raise ValueError("weight has no outputs")
     check_vector("bias", bias, weight.view.shape[0], x.raw.device)
     return _OP(x, weight, bias, uint8, backend=backend)
 

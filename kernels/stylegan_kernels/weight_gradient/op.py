@@ -23,7 +23,7 @@ def weight_gradient(
         x: the layer's input, [N, C, H, W].
         product: the gradient at the convolution's result, which has K channels. Twice the size of `x` means that the
             layer upsamples, and half that it downsamples. If it has a unit, operands and result are rounded to
-            bfloat16, whose range holds any gradient.
+            bfloat16, whose range holds any gradient. Otherwise the product follows PyTorch's TF32 settings.
         kernel_size: 3, or 1 where the sizes are equal.
         blur: whether a layer that changes the size blurs.
         backend: "triton" or "reference" to insist on one.
