@@ -15,14 +15,14 @@ ONEDNN_IS_FASTER = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def suits_linear(x: Tensor, matrix: Tensor) -> bool:
-    if not (ONEDNN_IS_FASTER and can_take(x, matrix)):
+    if not ONEDNN_IS_FASTER or matrix.numel() < MIN_WEIGHT_VALUES or not can_take(x, matrix):
         return False
-    return matrix.numel() >= MIN_WEIGHT_VALUES and len(x) * matrix.numel() > MIN_WEIGHT_VALUES
+    return len(x) * matrix.numel() > MIN_WEIGHT_VALUES
 
 
 def suits_conv2d(x: Tensor, kernel: Tensor, stride: int, transposed: bool) -> bool:
     """Whether the map's windows have at most half as many values as the kernel."""
-    if not can_take(x, kernel) or kernel.numel() < MIN_WEIGHT_VALUES:
+    if kernel.numel() < MIN_WEIGHT_VALUES or not can_take(x, kernel):
         return False
     return 0 < 2 * len(x) * x.shape[2] * x.shape[3] <= len(kernel) * (1 if transposed else stride**2)
 

@@ -51,19 +51,19 @@ class _Chain(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         saved, count = ctx.saved_tensors, 3 * len(ctx.links)
         tensors = saved[count:]
-        wanted, again, links = _wanted(ctx, tensors), torch.is_grad_enabled(), _relinked(ctx.links, tensors)
-        is_penalty = again and wanted[0] and not any(wanted[1:]) and is_piecewise_linear(links)
+        wanted, again = _wanted(ctx, tensors), torch.is_grad_enabled()
+        is_penalty = again and wanted[0] and not any(wanted[1:]) and is_piecewise_linear(_relinked(ctx.links, tensors))
 
         def run(given: Tensors) -> Walk:
             tape = _tape(ctx, given[1 : 1 + count], given[1 + count :])
-            return walk_back(tape, given[0], _by_link(wanted, links), wanted[0], keep=again)
+            return walk_back(tape, given[0], _by_link(wanted, ctx.links), wanted[0], keep=again)
 
         if (is_penalty or not again) and not is_batched(upstream):
             walk = _walked(ctx, run, [upstream, *saved], again, *wanted)
             if walk is not None:
                 end = _InputGradient.apply((ctx, walk, saved[:count]), upstream, *tensors) if again else walk.end
                 return None, end, *[gradient for found in walk.gradients for gradient in found]
-        return None, *_by_autograd(lambda given: _result(links, given), tensors, wanted, upstream)
+        return None, *_by_autograd(lambda given: _result(ctx.links, given), tensors, wanted, upstream)
 
 
 class _InputGradient(torch.autograd.Function):
@@ -81,14 +81,14 @@ class _InputGradient(torch.autograd.Function):
     def backward(ctx: Any, change: Tensor) -> tuple[Tensor | None, ...]:
         saved, count = ctx.saved_tensors, len(ctx.links)
         tensors = saved[5 * count :]
-        wanted, links = _wanted(ctx, tensors), _relinked(ctx.links, tensors[1:])
+        wanted = _wanted(ctx, tensors)
 
         def run(given: Tensors) -> Walk:
             change, *kept = given
             products = kept[3 * count : 5 * count]
             scaled = [Scaled(*pair) for pair in zip(products[::2], products[1::2], strict=True)]
             tape = _tape(ctx, kept[: 3 * count], kept[5 * count + 1 :])
-            return walk_forward(tape, scaled, change, _by_link(wanted[1:], links))
+            return walk_forward(tape, scaled, change, _by_link(wanted[1:], ctx.links))
 
         if not torch.is_grad_enabled() and not is_batched(change):
             walk = _walked(ctx, run, [change, *saved], "forward", *wanted)
@@ -97,7 +97,7 @@ class _InputGradient(torch.autograd.Function):
                 return None, *_or_zeros(found, tensors, wanted)
 
         def input_gradient(given: Tensors) -> Tensor:
-            result = _result(links, given[1:])
+            result = _result(ctx.links, given[1:])
             return torch.autograd.grad(result, given[1], given[0], create_graph=True)[0]
 
         return None, *_by_autograd(input_gradient, tensors, wanted, change)
