@@ -14,9 +14,8 @@ from stylegan_fast.scopes import evaluating, random_state_kept
 MAX_MISMATCH = 1e-2  # between two routes to one result; rounding to float16 gives 3e-3 each
 
 
-def require_generator(G: object) -> None:
-    if not isinstance(G, Generator):
-        raise InputError(f"expected a generator from load_generator, not a {type(G).__name__}")
+def require_nothing_skipped(G: Generator) -> None:
+    """For one of ours. A hooked model draws an image here, so each job asks as seldom as it can."""
     if G._forward_hooks or G._forward_pre_hooks or getattr(G.forward, "__func__", None) is not Generator.forward:
         z, c = (part.to(G.mapping.w_avg) for part in trial_inputs(G.z_dim, G.c_dim))
         with evaluating(G), random_state_kept(G.device):

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -41,6 +42,14 @@ def test_a_hook_on_the_whole_generator_may_look_but_not_edit(job):
     G.register_forward_hook(lambda module, inputs, images: images.neg_())
     with pytest.raises(sf.InputError, match="changes the images after its synthesis"):
         JOBS[job](G)
+
+
+def test_a_figure_of_stored_w_is_refused_too(tmp_path):
+    G = tiny_generator()
+    np.savez(path := tmp_path / "projected_w.npz", w=G.mapping(torch.randn(2, G.z_dim)).numpy())
+    G.register_forward_hook(lambda module, inputs, images: -images)
+    with pytest.raises(sf.InputError, match="changes the images"):
+        figures.mix(G, path, path)
 
 
 def test_our_generator_may_have_other_defaults_and_hooks_on_its_halves():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.figures.sheet import require_few
+from stylegan_fast.halves import require_nothing_skipped
 from stylegan_fast.latents import Seeds, SeedsLike, seeds_to_z
 from stylegan_fast.models.generator import Generator
 from stylegan_fast.sampling.encoding import check_channels
@@ -27,6 +28,7 @@ def seed_labels(seeds: Iterable[int]) -> list[str]:
 
 def seed_ws(G: Generator, seeds: Iterable[int], look: Look) -> Tensor:
     look.check(G)
+    require_nothing_skipped(G)
     return look.ws(G, seeds_to_z(seeds, G.z_dim))
 
 

@@ -9,8 +9,7 @@ from stylegan_fast.figures.drawing import draw
 from stylegan_fast.figures.layers import LayersLike, named_layers, parse_layers
 from stylegan_fast.figures.origins import OriginsLike, few_origins, origin_ws
 from stylegan_fast.figures.sheet import Group, Sheet, tile_size
-from stylegan_fast.halves import require_generator
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.sampling.stream import Look
 
 

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from stylegan_fast.figures.drawing import few_seeds
 from stylegan_fast.figures.sheet import require_few
-from stylegan_fast.halves import require_generator
+from stylegan_fast.halves import require_nothing_skipped
 from stylegan_fast.latents import SeedsLike, seeds_to_z
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.sampling.sources import load_latents
 from stylegan_fast.sampling.stream import Look
 
@@ -34,6 +34,7 @@ class Origin(NamedTuple):
 def few_origins(G: Generator, given: OriginsLike, least: int = 1) -> list[Origin]:
     """`given` is seeds, the path of a .npz or .npy file, or a list of these."""
     require_generator(G)
+    require_nothing_skipped(G)
     parts = given if isinstance(given, list | tuple) else [given]
     if not any(isinstance(part, str | os.PathLike) for part in parts):
         parts = [given]

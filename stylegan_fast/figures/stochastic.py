@@ -12,9 +12,8 @@ from stylegan_fast.errors import InputError
 from stylegan_fast.figures.drawing import draw, few_seeds, seed_labels, seed_ws
 from stylegan_fast.figures.layers import Layers, named_layers
 from stylegan_fast.figures.sheet import Group, Sheet, require_few, tile_size
-from stylegan_fast.halves import require_generator
 from stylegan_fast.latents import SeedsLike
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.sampling.stream import Look
 
 # Black through red and yellow to white: brightness rises all the way, so the map also reads in grey.

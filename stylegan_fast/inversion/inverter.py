@@ -12,14 +12,13 @@ from torch import Tensor, nn
 
 from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.errors import InputError, require_amount, require_count
-from stylegan_fast.halves import require_generator
 from stylegan_fast.inversion.encoder import find_encoder
 from stylegan_fast.inversion.objective import PERCEPTUAL_SIZE, Objective, pixel_errors
 from stylegan_fast.inversion.optimiser import Optimiser
 from stylegan_fast.inversion.spaces import LatentSpace, PerturbationSpace, Point, StyleSpace
 from stylegan_fast.inversion.split import SplitGenerator
 from stylegan_fast.latents import check_seed, one_hot_labels, seeds_to_z
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.perception.lpips import LPIPS
 from stylegan_fast.perception.vgg_weights import STAGES
 from stylegan_fast.scopes import default_modes

@@ -10,11 +10,10 @@ import torch
 from stylegan_fast.batching import one_or_several
 from stylegan_fast.data import ImageSet, skipped_counts
 from stylegan_fast.errors import InputError, require_count
-from stylegan_fast.halves import require_generator
 from stylegan_fast.inversion.inverter import Inverter
 from stylegan_fast.inversion.results import inversions
 from stylegan_fast.metrics.segmentation import Comparison, Tallier, compare_tallies, segmentation_statistics
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.perception.classes import NO_CLASS, find_class
 
 MAX_CLASSES, MAX_EXAMPLES = 16, 256

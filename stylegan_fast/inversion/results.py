@@ -9,10 +9,9 @@ from torch import Tensor
 
 from stylegan_fast.data import ImageSet, ImageSource
 from stylegan_fast.errors import NonFiniteImageError
-from stylegan_fast.halves import require_generator
 from stylegan_fast.inversion.inverter import Inverter, Search, Watcher, joined
 from stylegan_fast.inversion.targets import open_targets, target_batches
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.pictures import to_floats
 from stylegan_fast.progress import Progress
 from stylegan_kernels import to_uint8

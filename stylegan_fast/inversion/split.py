@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stylegan_fast.errors import InputError, require_count
-from stylegan_fast.halves import differ, require_generator
+from stylegan_fast.halves import differ, require_nothing_skipped
 from stylegan_fast.latents import labels_of_seeds, seeds_to_z
 from stylegan_fast.models.fusion import Inputs
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.hooks import is_plain
 from stylegan_fast.models.layers import Chain, SynthesisBlock
 from stylegan_fast.models.noise import Noise
@@ -33,6 +33,7 @@ class SplitGenerator:
 
     def __init__(self, G: Generator, cut: int | None = None) -> None:
         require_generator(G)
+        require_nothing_skipped(G)
         config = G.config
         self.G, self.latent_dim = G, G.w_dim
         self.latent_name = "w" if config.mapping_widths else "z"

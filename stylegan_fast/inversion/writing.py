@@ -14,12 +14,11 @@ from stylegan_fast.errors import InputError, require_choice
 from stylegan_fast.figures.saving import save_video
 from stylegan_fast.files import atomic_path, sole_writer, user_path
 from stylegan_fast.fingerprints import fingerprint, network_fingerprint
-from stylegan_fast.halves import require_generator
 from stylegan_fast.inversion import folders
 from stylegan_fast.inversion.inverter import Inverter, Search
 from stylegan_fast.inversion.results import Inversion, inversions
 from stylegan_fast.inversion.targets import open_targets, target_batches
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.hooks import is_stock
 from stylegan_fast.perception.default_lpips import lpips_identity
 from stylegan_fast.pictures import to_pillow

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stylegan_fast.batching import choose_batch_size
 from stylegan_fast.errors import InputError
-from stylegan_fast.halves import require_generator
+from stylegan_fast.halves import require_nothing_skipped
 from stylegan_fast.latents import slerp
 from stylegan_fast.metrics.conventions import AnyGenerator, uncompiled
 from stylegan_fast.metrics.frechet import float64_home
@@ -76,7 +76,7 @@ class Carried:
     shape: tuple[int, ...]
 
     def __init__(self, G: Generator, space: str, epsilon: float, noise_mode: str) -> None:
-        require_generator(G)
+        require_nothing_skipped(G)
         self.G, self.space, self.epsilon, self.noise_mode = G, space, epsilon, noise_mode
         self.precision, self.device, self.dtype = G.precision, G.device, wide_dtype(G.mapping.w_avg.dtype)
         self.z_dim, self.c_dim, self.shape = G.z_dim, G.c_dim, (G.img_channels, G.img_resolution, G.img_resolution)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stylegan_fast.batching import choose_batch_size, power_of_two_within
 from stylegan_fast.data import ImageSet, skipped_counts
 from stylegan_fast.errors import InputError, NonFiniteImageError
-from stylegan_fast.halves import require_generator
+from stylegan_fast.halves import require_nothing_skipped
 from stylegan_fast.latents import one_hot_labels
 from stylegan_fast.metrics.bench import Bench, shuffled
 from stylegan_fast.metrics.conventions import AnyGenerator, described_options
@@ -137,7 +137,7 @@ class _Ours(_Generated):
     """At the generator's own precision. Only a block's latents ever come from the host."""
 
     def __init__(self, G: Generator, bench: Bench) -> None:
-        require_generator(G)
+        require_nothing_skipped(G)
         self.G, self.bench = G, bench
         self.z_dim, self.w_dim, self.c_dim = G.z_dim, G.w_dim, G.c_dim
         self.shape = (G.img_channels, G.img_resolution, G.img_resolution)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stylegan_fast.errors import InputError
 from stylegan_fast.models.config import GeneratorConfig
 from stylegan_fast.models.declared import set_gains
 from stylegan_fast.models.mapping import MappingNetwork
@@ -49,3 +50,8 @@ class Generator(nn.Module):
         """Images for `z` [N, z_dim]: float32 [N, C, H, W], about [-1, 1] and not clamped."""
         ws = self.mapping(z, c, truncation_psi=truncation_psi, truncation_cutoff=truncation_cutoff)
         return self.synthesis(ws, noise_mode=noise_mode, **synthesis_options)
+
+
+def require_generator(model: object) -> None:
+    if not isinstance(model, Generator):
+        raise InputError(f"expected a generator from load_generator, not a {type(model).__name__}")

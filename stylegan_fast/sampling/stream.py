@@ -11,10 +11,10 @@ from torch import Tensor
 
 from stylegan_fast.batching import choose_batch_size, in_batches, one_ahead
 from stylegan_fast.errors import InputError, NonFiniteImageError
-from stylegan_fast.halves import require_generator
+from stylegan_fast.halves import require_nothing_skipped
 from stylegan_fast.latents import SeedsLike, one_hot_labels
 from stylegan_fast.models.arguments import checked_psi
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.noise import check_noise_mode
 from stylegan_fast.sampling.sources import SeededLatents, Source, choose_source
 from stylegan_kernels.deferred import wide_dtype
@@ -82,6 +82,7 @@ def sample(
         on_device: leave the images on the model's device instead of copying them to the host.
     """
     require_generator(G)
+    require_nothing_skipped(G)
     look, size = Look(truncation_psi, truncation_cutoff, label, noise_mode), choose_batch_size(G, batch_size)
     requests: Iterable[tuple[Source, np.ndarray]]
     if isinstance(seeds, Iterator) and latents is None and space is None:

@@ -18,9 +18,9 @@ from stylegan_fast.data.manifest import read_settings
 from stylegan_fast.errors import InputError, require_count
 from stylegan_fast.files import user_path
 from stylegan_fast.fingerprints import network_fingerprint
-from stylegan_fast.halves import require_generator
+from stylegan_fast.halves import require_nothing_skipped
 from stylegan_fast.latents import SeedsLike
-from stylegan_fast.models.generator import Generator
+from stylegan_fast.models.generator import Generator, require_generator
 from stylegan_fast.models.hooks import is_stock
 from stylegan_fast.progress import Progress
 from stylegan_fast.ranks import Ranks
@@ -75,6 +75,7 @@ def write_samples(
 
     def write(ranks: Ranks) -> Report:
         require_generator(G)
+        require_nothing_skipped(G)
         started = time.perf_counter()
         source = choose_source(G, seeds, latents, space)
         look = Look(truncation_psi, truncation_cutoff, label, noise_mode)
